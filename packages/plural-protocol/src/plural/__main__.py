@@ -1,0 +1,3 @@
+from plural.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""The kit's commands."""
+
+import click
+
+commands = click.Group()
