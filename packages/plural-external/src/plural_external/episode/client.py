@@ -1,0 +1,207 @@
+"""What each call of an episode sends, and what its reply means, over any link.
+
+Methods take `wait`, the kind of waiter that suits the caller.
+"""
+
+import asyncio
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from plural.protocol import channel, codec, jsontext, limits, messages
+from plural.protocol.errors import FieldError, InputError, NotJSONError
+from plural.protocol.text import one_line, shorten, suggest
+from plural_external.episode.errors import EpisodeClosedError, EpisodeError, JobUnreachableError
+from plural_external.episode.link import NO_REPLY, Blocking, Link, Reply, Waiter
+
+if TYPE_CHECKING:
+    from plural_external.tracing.run import Run
+
+Wait = Callable[[], Waiter]
+
+_NAME_CHARS = 2048
+_REASON_CHARS = 10_000
+
+log = logging.getLogger("plural.external")
+
+
+def deadline_of(start: messages.EpisodeStart) -> datetime:
+    try:
+        deadline = datetime.fromisoformat(start.deadline)
+    except ValueError:
+        raise FieldError("must be an RFC 3339 time.", ("deadline",), "The request") from None
+    return deadline if deadline.tzinfo else deadline.replace(tzinfo=UTC)
+
+
+class Ending:
+    """The last words of an episode, ready to send: the trace, then the answer or the reason."""
+
+    def __init__(self, trace: bytes | None, finish: bytes) -> None:
+        self.trace, self.finish = trace, finish
+
+    def as_first_reply(self) -> bytes:
+        if self.trace is None:
+            return self.finish
+        return b'%b,"trace":%b}' % (self.finish[:-1], self.trace)
+
+
+class Client:
+    def __init__(self, start: messages.EpisodeStart, link: Link) -> None:
+        self.start = start
+        self.link = link
+        self.done = False
+        self.has_called = False
+        # Under `serve`: the run that records the actions, and is sent ahead of the answer.
+        self.run: Run | None = None
+        self._traced_by_hand = False
+        self._ending = threading.Lock()
+
+    async def act(self, wait: Wait, name: str, arguments: dict[str, Any]) -> Any:
+        # One byte too many is enough for the Job to refuse the action and note the attempt.
+        body = _encode(arguments, "The arguments")[: limits.ACTION_BYTES + 1]
+        waiter = self._send(wait, {"op": "act", "name": _checked(name)}, body)
+        try:
+            outcome = jsontext.loads(_body(await waiter))
+        except (EpisodeError, asyncio.CancelledError) as error:
+            if self.run:
+                self.run.action(name, arguments, {"error": str(error) or "Cancelled."})
+            raise
+        if outcome["done"]:
+            self.done = True
+        if self.run:
+            self.run.action(name, arguments, outcome["observation"])
+        return outcome["observation"]
+
+    async def read(self, wait: Wait, path: str, write: Callable[[bytes], object]) -> None:
+        asked: deque[Waiter] = deque()
+        offset, window = 0, 1
+        while True:
+            while len(asked) < window:
+                head = {"op": "file", "name": _checked(path), "offset": offset}
+                asked.append(self._send(wait, head))
+                offset += channel.FILE_CHUNK_BYTES
+            reply = await asked.popleft()
+            if reply.status == 404:
+                hint = suggest(path, self.start.files)
+                raise EpisodeError(f'The Task has no file "{one_line(path)}". {hint}', 404)
+            write(_body(reply))
+            if len(reply.body) < channel.FILE_CHUNK_BYTES:
+                return
+            window = self.link.read_ahead
+
+    async def trace(self, wait: Wait, document: Any) -> bool:
+        try:
+            if not isinstance(document, bytes):
+                is_text = isinstance(document, str)
+                document = document.encode() if is_text else _encode(document, "The trace")
+        except (InputError, UnicodeError) as error:
+            self._warn_of_trace(str(error))
+            return False
+        kept = await self._report(wait, document)
+        self._traced_by_hand |= kept
+        return kept
+
+    def trace_progress(self, document: bytes) -> None:
+        """Send an in-progress trace without waiting. The final one makes up for any loss."""
+        if len(document) <= limits.TRACE_BYTES and not self._ending.locked():
+            self._send(Blocking, {"op": "trace"}, document)
+
+    def answered(self, answer: Any) -> Ending | None:
+        """End with *answer*, or return None if the episode has its ending already."""
+        body = _encode({"response": answer}, "The answer")
+        jsontext.parse(body, what="The answer", limit=limits.ANSWER_BYTES)
+        if not self._ending.acquire(blocking=False):
+            return None
+        if self.run:
+            self.run.finish(answer)
+        return Ending(self._own_trace(), body)
+
+    def gave_up(self, why: BaseException | str) -> Ending | None:
+        if not self._ending.acquire(blocking=False):
+            return None
+        error = why if isinstance(why, BaseException) else EpisodeError(why)
+        reason = why if isinstance(why, str) else f"{type(why).__name__}: {why}"
+        if self.run:
+            self.run.fail(error)
+            reason = self.run.error_text(error)
+        reason = shorten(reason, _REASON_CHARS).encode(errors="replace").decode()
+        return Ending(self._own_trace(), messages.Finish(error=reason).encode())
+
+    async def end(self, wait: Wait, ending: Ending | None) -> None:
+        if ending is None:
+            raise EpisodeClosedError("The episode has finished already. Finish it only once.")
+        if ending.trace:
+            await self._report(wait, ending.trace)
+        _body(await self._send(wait, {"op": "finish"}, ending.finish))
+        self.done = True
+
+    def _own_trace(self) -> bytes | None:
+        document = self.run.document() if self.run and not self._traced_by_hand else None
+        return document if document and self._fits(document) else None
+
+    async def _report(self, wait: Wait, document: bytes) -> bool:
+        """No failure here raises, since the answer must still be sent."""
+        if not self._fits(document):
+            return False
+        reply = await self._send(wait, {"op": "trace"}, document)
+        if reply.status != 200:
+            self._warn_of_trace(messages.refusal_reason(reply.body))
+        return reply.status == 200
+
+    def _fits(self, document: bytes) -> bool:
+        if len(document) > limits.TRACE_BYTES:
+            self._warn_of_trace(str(jsontext.too_large("The trace", limits.TRACE_BYTES)))
+        return len(document) <= limits.TRACE_BYTES
+
+    def _warn_of_trace(self, reason: str) -> None:
+        log.warning(
+            "Episode %s: the trace wasn't kept. %s", one_line(self.start.episode_id), reason
+        )
+
+    def _send(self, wait: Wait, head: channel.Head, body: bytes = b"") -> Waiter:
+        self.has_called = True
+        head["token"] = self.start.token
+        waiter = wait()
+        self.link.send(head, body, waiter)
+        return waiter
+
+
+def _checked(name: str) -> str:
+    """A model may make up any name; none may break the link that other episodes share."""
+    if not isinstance(name, str):
+        raise TypeError(f"The name of an action or file must be text, not {type(name).__name__}.")
+    return name[:_NAME_CHARS].encode(errors="replace").decode()
+
+
+def _body(reply: Reply) -> bytes:
+    status = reply.status
+    if status == 200:
+        return reply.body
+    reason = messages.refusal_reason(reply.body)
+    if status == NO_REPLY:
+        raise JobUnreachableError(reason)
+    if status in (401, 409):
+        raise EpisodeClosedError(reason or "The episode has ended.", status)
+    if 300 <= status < 400:
+        reason = "A redirect is never followed. Give the Job its final address as --public-url."
+    raise EpisodeError(f"The Job answered {status}. {reason}".strip(), status)
+
+
+def _encode(value: Any, what: str) -> bytes:
+    try:
+        return jsontext.dumps(value, default=_plain)
+    except NotJSONError as error:
+        raise NotJSONError(f"{what} {error}. Use text, numbers, lists and dicts.") from None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):  # pydantic
+        return value.model_dump(mode="json")
+    if hasattr(value, "tolist"):  # NumPy
+        return value.tolist()
+    if (plain := codec.unstructure(value)) is value:
+        raise TypeError
+    return plain
