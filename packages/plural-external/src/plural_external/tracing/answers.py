@@ -1,0 +1,84 @@
+"""Find the answer in what a framework returns, without importing the framework."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+from plural.protocol import jsontext
+from plural.protocol.errors import NotJSONError
+from plural_external.tracing import messages, values
+
+_MODEL_LIBRARIES = ("langchain_core", "openai", "anthropic", "litellm")
+
+
+def final_answer(result: Any) -> Any:
+    """Return the answer of a LangGraph state, a message or an Agents SDK result, as plain values.
+
+    Any other value is its own answer.
+
+    Raises:
+        NotJSONError: The answer has no JSON form.
+    """
+    if result is None or type(result) in (str, int, float, bool):
+        return result
+    try:
+        return jsontext.loads(jsontext.dumps(unwrap(result), default=_plain))
+    except NotJSONError as error:
+        raise NotJSONError(f"The answer {error}. Return text, numbers, lists or dicts.") from None
+
+
+def unwrap(result: Any) -> Any:
+    if _is_from(result, "agents") and hasattr(result, "final_output"):
+        return result.final_output
+    if _is_from(result, "langgraph") and hasattr(result, "interrupts"):
+        return unwrap(getattr(result, "value", None))
+    if _is_message(result):
+        return said(result)
+    history = result if isinstance(result, list) else _field(result, "messages")
+    if isinstance(history, list) and any(map(_is_message, history)):
+        return state_answer(result, history)
+    return result
+
+
+def state_answer(state: Any, history: list[Any]) -> Any:
+    """Return the structured response of a state, else its last AI message, else its output."""
+    if (structured := _field(state, "structured_response")) is not None:
+        return structured
+    for message in reversed(history):
+        role = _field(message, "role") or _field(message, "type")
+        if isinstance(message, tuple) and message:
+            role = message[0]
+        if role in ("ai", "assistant", "AIMessageChunk"):
+            return said(message)
+    return named_output(state)
+
+
+def named_output(state: Any) -> Any:
+    outputs = (_field(state, name) for name in ("output", "answer", "result"))
+    return next((unwrap(output) for output in outputs if output is not None), None)
+
+
+def said(message: Any) -> str:
+    """Return the text of a message, without its reasoning or tool calls."""
+    pieces = messages.read([values.restore(values.snapshot(message))], "agent")
+    return "\n".join(value for kind, value in pieces if kind in ("agent", "user"))
+
+
+def _field(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def _is_message(value: Any) -> bool:
+    shaped = any(hasattr(value, name) for name in ("content", "choices", "output_text"))
+    return shaped and _is_from(value, *_MODEL_LIBRARIES)
+
+
+def _is_from(value: Any, *packages: str) -> bool:
+    return any(kind.__module__.partition(".")[0] in packages for kind in type(value).__mro__)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal | PurePath):
+        return str(value)
+    return said(value) if _is_message(value) else values.simpler(value)
