@@ -15,9 +15,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from plural.protocol import limits
+from plural.protocol import channel, limits
 from plural.protocol.errors import InputError
-from plural.protocol.identity import is_loopback
+from plural.protocol.identity import is_local_url
 from plural.protocol.text import one_line
 
 if TYPE_CHECKING:
@@ -92,16 +92,29 @@ def request(
     import aiohttp
     from yarl import URL
 
-    target = URL(url, encoded=url.isascii())
     return _background().session.request(
         method,
-        target,
+        URL(url, encoded=url.isascii()),
         data=body,
         headers=headers,
         allow_redirects=False,
         ssl=tls or True,
-        proxy=None if _is_loopback(target.host or "") else _proxy_for(url),
+        proxy=_proxy_for(url),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence_seconds),
+    )
+
+
+def websocket(
+    url: str, *, protocol: str, headers: Mapping[str, str], tls: ssl.SSLContext | None = None
+) -> "AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse[Any]]":
+    """Dial the WebSocket at an http or https *url*, on the background loop."""
+    return _background().session.ws_connect(
+        url,
+        protocols=[protocol],
+        headers=headers,
+        ssl=tls or True,
+        proxy=_proxy_for(url),
+        max_msg_size=channel.FRAME_BYTES,
     )
 
 
@@ -131,7 +144,7 @@ def describe(failure: BaseException) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def trusting(ca_bundle: str | os.PathLike[str]) -> ssl.SSLContext:
+def trusting(ca_bundle: str) -> ssl.SSLContext:
     """Trust the authorities in *ca_bundle*, beside the system's."""
     context = ssl.create_default_context()
     try:
@@ -139,7 +152,7 @@ def trusting(ca_bundle: str | os.PathLike[str]) -> ssl.SSLContext:
     except OSError as error:
         cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise InputError(
-            f"Can't use the CA bundle {os.fspath(ca_bundle)}: {cause}. Name a PEM file."
+            f"Can't use the CA bundle {ca_bundle}: {cause}. Name a PEM file."
         ) from None
     return context
 
@@ -157,10 +170,12 @@ def trusting_only(certificate: str) -> ssl.SSLContext:
     return context
 
 
-_is_loopback = functools.lru_cache(maxsize=64)(is_loopback)
+_is_local = functools.lru_cache(maxsize=256)(is_local_url)
 
 
 def _proxy_for(url: str) -> str | None:
+    if _is_local(url):
+        return None
     from urllib.request import getproxies, proxy_bypass
 
     parts = urlsplit(url)

@@ -28,8 +28,7 @@ class BaseEpisode:
         if not isinstance(message, messages.EpisodeStart):
             raise InputError('Only a start has an episode. Check message.type == "episode.start".')
         trust(ca_bundle)  # A bad file fails here, where the Job still hears of it.
-        link = HttpLink(message, deadline_of(message).timestamp(), ca_bundle)
-        self._client = Client(message, link)
+        self._client = Client(message, HttpLink(message, ca_bundle))
 
     @classmethod
     def _of(cls, client: Client) -> Self:
@@ -44,7 +43,7 @@ class BaseEpisode:
     def start(self) -> messages.EpisodeStart:
         """The whole start message, with `urls.mcp`, `token` and `gateway`."""
         start = self._client.start
-        urls = attrs.evolve(start.urls, mcp=self._client.link.mcp_url(start.token))
+        urls = attrs.evolve(start.urls, mcp=self._client.link.mcp_url(self._client))
         return attrs.evolve(start, urls=urls)
 
     @property

@@ -5,24 +5,26 @@ Methods take `wait`, the kind of waiter that suits the caller.
 
 import asyncio
 import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
-from plural.protocol import channel, codec, jsontext, limits, messages
+from plural.protocol import channel, jsontext, limits, messages
 from plural.protocol.errors import FieldError, InputError, NotJSONError
 from plural.protocol.text import one_line, shorten, suggest
 from plural_external.episode.errors import EpisodeClosedError, EpisodeError, JobUnreachableError
-from plural_external.episode.link import NO_REPLY, Blocking, Link, Reply, Waiter
-
-if TYPE_CHECKING:
-    from plural_external.tracing.run import Run
+from plural_external.episode.link import NO_REPLY, Link, Reply, Unheeded, Waiter
+from plural_external.tracing import values
+from plural_external.tracing.answers import final_answer
+from plural_external.tracing.run import Run
 
 Wait = Callable[[], Waiter]
 
-_NAME_CHARS = 2048
+_NAME_CHARS = 1024
 _REASON_CHARS = 10_000
 
 log = logging.getLogger("plural.external")
@@ -36,11 +38,11 @@ def deadline_of(start: messages.EpisodeStart) -> datetime:
     return deadline if deadline.tzinfo else deadline.replace(tzinfo=UTC)
 
 
-class Ending:
+class Ending(NamedTuple):
     """The last words of an episode, ready to send: the trace, then the answer or the reason."""
 
-    def __init__(self, trace: bytes | None, finish: bytes) -> None:
-        self.trace, self.finish = trace, finish
+    trace: bytes | None
+    finish: bytes
 
     def as_first_reply(self) -> bytes:
         if self.trace is None:
@@ -59,10 +61,14 @@ class Client:
         self._traced_by_hand = False
         self._ending = threading.Lock()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._ending.locked()
+
     async def act(self, wait: Wait, name: str, arguments: dict[str, Any]) -> Any:
         # One byte too many is enough for the Job to refuse the action and note the attempt.
         body = _encode(arguments, "The arguments")[: limits.ACTION_BYTES + 1]
-        waiter = self._send(wait, {"op": "act", "name": _checked(name)}, body)
+        waiter = self.send(wait, {"op": "act", "name": _checked(name)}, body)
         try:
             outcome = jsontext.loads(_body(await waiter))
         except (EpisodeError, asyncio.CancelledError) as error:
@@ -75,20 +81,24 @@ class Client:
             self.run.action(name, arguments, outcome["observation"])
         return outcome["observation"]
 
-    async def read(self, wait: Wait, path: str, write: Callable[[bytes], object]) -> None:
+    async def read(
+        self, wait: Wait, path: str, write: Callable[[bytes], object], enough: float = math.inf
+    ) -> None:
+        """Pass the file to *write*, until it ends or *enough* bytes have come."""
         asked: deque[Waiter] = deque()
         offset, window = 0, 1
         while True:
             while len(asked) < window:
                 head = {"op": "file", "name": _checked(path), "offset": offset}
-                asked.append(self._send(wait, head))
+                asked.append(self.send(wait, head))
                 offset += channel.FILE_CHUNK_BYTES
             reply = await asked.popleft()
             if reply.status == 404:
                 hint = suggest(path, self.start.files)
                 raise EpisodeError(f'The Task has no file "{one_line(path)}". {hint}', 404)
             write(_body(reply))
-            if len(reply.body) < channel.FILE_CHUNK_BYTES:
+            enough -= len(reply.body)
+            if len(reply.body) < channel.FILE_CHUNK_BYTES or enough <= 0:
                 return
             window = self.link.read_ahead
 
@@ -106,11 +116,14 @@ class Client:
 
     def trace_progress(self, document: bytes) -> None:
         """Send an in-progress trace without waiting. The final one makes up for any loss."""
-        if len(document) <= limits.TRACE_BYTES and not self._ending.locked():
-            self._send(Blocking, {"op": "trace"}, document)
+        if len(document) <= limits.TRACE_BYTES and not self.has_ended:
+            self.send(Unheeded, {"op": "trace"}, document)
 
     def answered(self, answer: Any) -> Ending | None:
         """End with *answer*, or return None if the episode has its ending already."""
+        if self.has_ended:
+            return None
+        answer = final_answer(answer)
         body = _encode({"response": answer}, "The answer")
         jsontext.parse(body, what="The answer", limit=limits.ANSWER_BYTES)
         if not self._ending.acquire(blocking=False):
@@ -135,7 +148,11 @@ class Client:
             raise EpisodeClosedError("The episode has finished already. Finish it only once.")
         if ending.trace:
             await self._report(wait, ending.trace)
-        _body(await self._send(wait, {"op": "finish"}, ending.finish))
+        reply = await self.send(wait, {"op": "finish"}, ending.finish)
+        if reply.status in (400, 413, 422):
+            reason = f"The answer was refused. {messages.refusal_reason(reply.body)}"
+            await self.send(wait, {"op": "finish"}, messages.Finish(error=reason).encode())
+        _body(reply)
         self.done = True
 
     def _own_trace(self) -> bytes | None:
@@ -146,7 +163,7 @@ class Client:
         """No failure here raises, since the answer must still be sent."""
         if not self._fits(document):
             return False
-        reply = await self._send(wait, {"op": "trace"}, document)
+        reply = await self.send(wait, {"op": "trace"}, document)
         if reply.status != 200:
             self._warn_of_trace(messages.refusal_reason(reply.body))
         return reply.status == 200
@@ -161,7 +178,7 @@ class Client:
             "Episode %s: the trace wasn't kept. %s", one_line(self.start.episode_id), reason
         )
 
-    def _send(self, wait: Wait, head: channel.Head, body: bytes = b"") -> Waiter:
+    def send(self, wait: Wait, head: channel.Head, body: bytes = b"") -> Waiter:
         self.has_called = True
         head["token"] = self.start.token
         waiter = wait()
@@ -198,10 +215,4 @@ def _encode(value: Any, what: str) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "model_dump"):  # pydantic
-        return value.model_dump(mode="json")
-    if hasattr(value, "tolist"):  # NumPy
-        return value.tolist()
-    if (plain := codec.unstructure(value)) is value:
-        raise TypeError
-    return plain
+    return str(value) if isinstance(value, Decimal) else values.simpler(value)

@@ -13,6 +13,7 @@ from plural.protocol import channel, messages, signing
 from plural.protocol.channel import Head
 from plural.protocol.errors import InputError
 from plural_external import http
+from plural_external.episode.client import Client, deadline_of
 from plural_external.episode.link import NO_REPLY, Reply, Waiter
 
 CA_BUNDLE_VARIABLE = "PLURAL_CA_BUNDLE"
@@ -31,23 +32,23 @@ _running: set[asyncio.Task[None]] = set()
 
 def trust(ca_bundle: CaBundle) -> ssl.SSLContext | None:
     ca_bundle = ca_bundle or os.environ.get(CA_BUNDLE_VARIABLE)
-    return http.trusting(ca_bundle) if ca_bundle else None
+    return http.trusting(os.fspath(ca_bundle)) if ca_bundle else None
 
 
 class HttpLink:
     read_ahead = 1
 
-    def __init__(self, start: messages.EpisodeStart, deadline: float, ca_bundle: CaBundle) -> None:
+    def __init__(self, start: messages.EpisodeStart, ca_bundle: CaBundle) -> None:
         self._start = start
         self._ca_bundle = ca_bundle
         # The deadline is by the Job's clock.
-        self._patience = deadline + signing.TOLERANCE_SECONDS
+        self._patience = deadline_of(start).timestamp() + signing.TOLERANCE_SECONDS
         # Downloads in between two chunks, by path and offset.
         self._paused: dict[
             tuple[str, int], list[tuple[aiohttp.ClientResponse, asyncio.Handle]]
         ] = {}
 
-    def mcp_url(self, token: str) -> str:
+    def mcp_url(self, client: Client) -> str:
         return self._start.urls.mcp
 
     def send(self, head: Head, body: bytes, waiter: Waiter) -> None:
@@ -83,7 +84,7 @@ class HttpLink:
                 )
             except (aiohttp.ClientSSLError, aiohttp.InvalidURL):
                 raise
-            except (*http.failures(), asyncio.IncompleteReadError) as error:
+            except (aiohttp.ClientError, OSError, asyncio.IncompleteReadError) as error:
                 why = http.describe(error)
             else:
                 if resent and head["op"] == "trace" and reply.status == 409:

@@ -8,10 +8,13 @@ import asyncio
 import threading
 from collections.abc import Coroutine, Generator, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from plural.protocol import messages
 from plural.protocol.channel import Head
+
+if TYPE_CHECKING:
+    from plural_external.episode.client import Client
 
 T = TypeVar("T")
 
@@ -42,7 +45,7 @@ class Link(Protocol):
     def send(self, head: Head, body: bytes, waiter: Waiter) -> None:
         """Start the call that *head* describes, as on the channel. A failure is a `NO_REPLY`."""
 
-    def mcp_url(self, token: str) -> str: ...
+    def mcp_url(self, client: "Client") -> str: ...
 
 
 class Blocking:
@@ -82,6 +85,10 @@ class Awaited:
 
     def __await__(self) -> Generator[Any, None, Reply]:
         return self._future.__await__()
+
+
+class Unheeded(Blocking):
+    """For a call whose reply nobody waits for."""
 
 
 def complete(call: Coroutine[Any, Any, T]) -> T:

@@ -1,0 +1,5 @@
+"""Take episodes from Jobs.
+
+asgi ──▶ channel ──▶ service ──▶ threads, shutdown
+the doors: POST and WebSocket    admits and runs episodes
+"""

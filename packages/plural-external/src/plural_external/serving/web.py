@@ -1,0 +1,60 @@
+"""What the kit's small servers share."""
+
+import asyncio
+import socket
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from plural.protocol import limits
+from plural_external import http
+from plural_external.episode.link import Reply
+
+
+async def read_capped(request: Request, limit: int) -> bytes:
+    """Return the body, or just `limit + 1` bytes of a longer one, or none of a broken one."""
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                break
+    except ClientDisconnect:
+        return b""
+    return bytes(body[: limit + 1])
+
+
+def response(reply: Reply, headers: dict[str, str] | None = None) -> Response:
+    return Response(
+        reply.body,
+        reply.status,
+        {**reply.headers, **(headers or {})},
+        media_type="application/json" if reply.body else None,
+    )
+
+
+def serve_on_loopback(app: ASGIApp) -> str:
+    """Serve *app* on the background loop until the process ends, and return its address."""
+    listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    # Connections wait in the backlog until the server is up.
+    http.submit(_serve(app, listener))
+    return address
+
+
+_servers: set[asyncio.Task[Any] | None] = set()
+
+
+async def _serve(app: Any, listener: socket.socket) -> None:
+    from hypercorn.asyncio import serve
+    from hypercorn.config import Config
+
+    _servers.add(asyncio.current_task())
+    config = Config()
+    config.bind = [f"fd://{listener.detach()}"]
+    config.backlog = socket.SOMAXCONN
+    config.keep_alive_timeout = limits.KEEP_ALIVE_SECONDS
+    config.errorlog = None
+    await serve(app, config, shutdown_trigger=asyncio.Event().wait)
