@@ -4,11 +4,16 @@
 may show the same action, earlier or later, so each act is paired with at most one of those.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable
 
+from plural.protocol import jsontext
 from plural_external.tracing import messages
 from plural_external.tracing.calls import Call, fingerprint
+
+# How frameworks and hand-written loops tell a model that they didn't run its call.
+_TURNED_BACK = re.compile(r"error|invalid|reject|not approved|not allowed|denied", re.IGNORECASE)
 
 
 def reconcile(acts: list[Call], calls: list[Call], actions: Collection[str]) -> list[Call]:
@@ -22,15 +27,22 @@ def reconcile(acts: list[Call], calls: list[Call], actions: Collection[str]) -> 
         # A tool may convert its arguments, or fill in defaults, before it acts.
         unpaired = _pair(unpaired, [c for c in calls if c.error is None], None)
 
-    # An agent that gets results with no `episode.act` acts some other way, such as over MCP.
-    elsewhere = not acts and any(c.result is not None and c.error is None for c in calls)
+    # An action that got results with no `episode.act` was taken some other way, as over MCP.
+    acted = {act.name for act in acts}
+    elsewhere = any(call.name not in acted and _succeeded(call) for call in calls)
     tools_are_seen = any(call.ran for call in calls)
     for call in calls:
-        carried_out = elsewhere and bool(call.ran or not tools_are_seen)
         # `run.tool` is the agent's own word that it took the action.
         claimed = None in call.witnesses and call.error is None
+        carried_out = elsewhere and call.name not in acted and bool(call.ran or not tools_are_seen)
         call.executed = call.acted or claimed or carried_out
     return unpaired
+
+
+def _succeeded(call: Call) -> bool:
+    if call.result is None or call.error is not None:
+        return False
+    return not _TURNED_BACK.search(jsontext.as_text(call.result)[:60])
 
 
 def _same_request(call: Call) -> Hashable:

@@ -35,7 +35,7 @@ def unwrap(result: Any) -> Any:
         return unwrap(getattr(result, "value", None))
     if _is_message(result):
         return said(result)
-    history = result if isinstance(result, list) else _field(result, "messages")
+    history = result if isinstance(result, list) else field(result, "messages")
     if isinstance(history, list) and any(map(_is_message, history)):
         return state_answer(result, history)
     return result
@@ -43,10 +43,10 @@ def unwrap(result: Any) -> Any:
 
 def state_answer(state: Any, history: list[Any]) -> Any:
     """Return the structured response of a state, else its last AI message, else its output."""
-    if (structured := _field(state, "structured_response")) is not None:
+    if (structured := field(state, "structured_response")) is not None:
         return structured
     for message in reversed(history):
-        role = _field(message, "role") or _field(message, "type")
+        role = field(message, "role") or field(message, "type")
         if isinstance(message, tuple) and message:
             role = message[0]
         if role in ("ai", "assistant", "AIMessageChunk"):
@@ -55,17 +55,17 @@ def state_answer(state: Any, history: list[Any]) -> Any:
 
 
 def named_output(state: Any) -> Any:
-    outputs = (_field(state, name) for name in ("output", "answer", "result"))
+    outputs = (field(state, name) for name in ("output", "answer", "result"))
     return next((unwrap(output) for output in outputs if output is not None), None)
 
 
 def said(message: Any) -> str:
     """Return the text of a message, without its reasoning or tool calls."""
-    pieces = messages.read([values.restore(values.snapshot(message))], "agent")
+    pieces = messages.read([values.copy(message)], "agent")
     return "\n".join(value for kind, value in pieces if kind in ("agent", "user"))
 
 
-def _field(holder: Any, name: str) -> Any:
+def field(holder: Any, name: str) -> Any:
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 

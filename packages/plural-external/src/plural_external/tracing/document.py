@@ -6,7 +6,7 @@ from typing import Any
 
 from plural.protocol import jsontext
 from plural.protocol.text import counted, shorten
-from plural_external.tracing import values
+from plural_external.tracing import messages, values
 from plural_external.tracing.calls import Call, Step
 from plural_external.tracing.privacy import FIELDS, Censor
 from plural_external.tracing.recording import Recording
@@ -93,14 +93,24 @@ def _build(recording: Recording, censor: Censor | None) -> dict[str, Any]:
 
 
 def _censor_steps(transcript: Transcript, censor: Censor, actions: Collection[str]) -> None:
+    """What is turned off is hidden from its own step onwards; a system prompt, from the start."""
+    for step in transcript.steps:
+        if step["source"] == "system":
+            censor.keeps("system_prompt", step["message"])
     for step in transcript.steps:
         if "reasoning_content" in step:
             thought = step.pop("reasoning_content")
             if censor.keeps("reasoning", thought):
                 step["reasoning_content"] = censor.text(thought)
-        text, composed = step["message"], step["source"] != "agent"
-        kept = censor.keeps(FIELDS[step["source"]], text)
-        step["message"] = censor.text(text, composed=composed) if kept else ""
+        text, composed = step["message"], "llm_call_count" not in step
+        if composed:
+            censor.watch_messages_in(messages.parsed(text))
+        if not censor.keeps(FIELDS[step["source"]], text):
+            step["message"] = ""
+        elif step is transcript.instructions:
+            step["message"] = censor.label(text)
+        else:
+            step["message"] = censor.text(text, composed=composed)
         if "model_name" in step:
             step["model_name"] = censor.label(step["model_name"])
         if not censor.keeps("usage", None):

@@ -39,6 +39,9 @@ _SPEAKERS = {
 }
 _TOOLS = ("tool", "function", "ipython", "ToolMessageChunk")
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal")
+_TEXT_KEYS = {"type", "text", "content", "id", "index", "annotations", "meta", "cache_control"}
+_MEDIA = ("image", "image_url", "input_image", "file", "input_file", "audio", "document")
+_MEDIA_KEYS = ("base64", "image_url", "file_data", "file", "source", "mimeType")
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking", "reasoning_content")
 # Gemini and Bedrock name a part's kind with a key, not with a `type`.
 _KEYED = {
@@ -55,12 +58,20 @@ def read(messages: Any, speaker: str = "user") -> list[Piece]:
         # Nearly every message is a role and a text.
         if type(message) is dict and len(message) == 2:
             role, content = message.get("role"), message.get("content")
-            if type(content) is str and type(role) is str and role in _SPEAKERS:
-                if "</think>" not in content:
-                    pieces.append((_SPEAKERS[role], content))
-                    continue
+            kind = _SPEAKERS.get(role) if type(role) is str else None
+            if kind and type(content) is str and (kind != "agent" or "</think>" not in content):
+                pieces.append((kind, content))
+                continue
         pieces += _message(message, speaker)
     return pieces
+
+
+def answer_in(pieces: list[Piece]) -> str | None:
+    """Return what a model's reply says, unless it goes on to ask for a tool."""
+    kinds = [kind for kind, _ in pieces]
+    if kinds.count("call") > kinds.count("result"):
+        return None
+    return "\n".join(value for kind, value in pieces if kind == "agent") or None
 
 
 def is_message(value: Any) -> bool:
@@ -110,6 +121,9 @@ def _content(content: Any, speaker: str) -> Iterator[Piece]:
         kind, value = _part(part, speaker)
         if kind != speaker:
             others.append((kind, value))
+            # A tool that the provider runs comes with its result.
+            if kind == "call" and part.get("output") is not None:
+                others.append(_result(part))
         elif value:
             texts.append(value)
     text = "\n".join(texts)
@@ -165,11 +179,17 @@ def _result(part: dict[str, Any]) -> Piece:
 
 
 def result_of(content: Any) -> Any:
-    """Return a tool's result, as text if it is a list of text parts."""
+    """Return a tool's result: as text if it is parts for a model, and otherwise as it is."""
     parts = content if isinstance(content, list) else [content]
-    if parts and all(isinstance(part, dict) and part.get("type") in _TEXTS for part in parts):
-        return _words(parts) or content
+    if parts and all(isinstance(part, dict) and _is_for_a_model(part) for part in parts):
+        return "\n".join(_part(part, "user")[1] for part in parts)
     return content
+
+
+def _is_for_a_model(part: dict[str, Any]) -> bool:
+    if part.get("type") in _TEXTS:
+        return bool(_words(part)) and part.keys() <= _TEXT_KEYS
+    return part.get("type") in _MEDIA and not part.keys().isdisjoint(_MEDIA_KEYS)
 
 
 def read_calls(calls: Any) -> list[Asked]:

@@ -106,7 +106,7 @@ class Censor:
                 self.watch_messages_in(item)
 
     def label(self, text: str) -> str:
-        """Redact a name or an id."""
+        """Redact a text that can't be a copy of anything, such as a name or an id."""
         return self._hide(text, [])
 
     def text(self, text: str, *, composed: bool = False) -> str:

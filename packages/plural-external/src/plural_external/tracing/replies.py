@@ -28,6 +28,8 @@ class Reply:
     text: str
     reasoning: str
     calls: list[messages.Asked]
+    # Of the tools that the provider ran itself.
+    results: list[messages.Answered]
     metrics: dict[str, Any]
     witnesses: list[object]
 
@@ -56,18 +58,21 @@ def _read(event: ModelCall) -> Reply:
     model, output, asked, thought, usage = values.restore(event.reply)
     calls = messages.read_calls(asked) if asked else []
     if type(output) is str and "</think>" not in output and not thought:
-        text, reasoning = output, ""
+        text, reasoning, results = output, "", []
     else:
         pieces = messages.read(_as_message(output), "agent")
         pieces += messages.read({"type": "reasoning", "content": thought})
         text = "\n".join(value for kind, value in pieces if kind == "agent")
         reasoning = "\n".join(value for kind, value in pieces if kind == "reasoning" and value)
         calls = calls or [value for kind, value in pieces if kind == "call"]
+        results = [value for kind, value in pieces if kind == "result"]
     metrics = _metrics(usage) if isinstance(usage, dict) else {}
     if event.started is not None and "extra" not in metrics:
         metrics["extra"] = {"latency_ms": round((event.at - event.started) * 1000, 1)}
     name = str(model) if model else None
-    return Reply(event, event.history, name, text, reasoning, calls, metrics, [event.witness])
+    return Reply(
+        event, event.history, name, text, reasoning, calls, results, metrics, [event.witness]
+    )
 
 
 def _as_message(output: Any) -> Any:

@@ -176,9 +176,10 @@ class Run:
 
     def finish(self, answer: Any = None) -> None:
         """End the run with *answer*, which may be a message or a framework's own result."""
-        if self.is_recording and not (self._guest and self.in_episode):
-            if answer is not None or self.in_episode:
-                self.recording.answer = values.snapshot(_unwrapped(answer))
+        # In production a guest's answer stands until its host gives one.
+        counts = not self._guest if self.in_episode else answer is not None
+        if counts and self.is_recording:
+            self.recording.answer = values.snapshot(_unwrapped(answer))
         self._end(None, last_word=True)
 
     def fail(self, error: BaseException | str) -> None:

@@ -128,8 +128,14 @@ class Tracer:
         return frozenset(name for name, on in {**self._capture, **changes}.items() if not on)
 
 
-# By working directory and path. `setdefault` picks one if threads race, with no lock to fork.
-_tracers: dict[str, Tracer] = {}
+# By whether it has a file. `setdefault` picks one if threads race, with no lock to fork.
+_shared: dict[bool, Tracer] = {}
+
+
+def has_config_file() -> bool:
+    from plural_external import config
+
+    return True in _shared or config.find() is not None
 
 
 def tracer() -> Tracer:
@@ -140,19 +146,17 @@ def tracer() -> Tracer:
     Raises:
         InputError: There is no config, or it can't be used.
     """
-    if "file" not in _tracers:
-        from plural_external import config
-
-        if (run := current_run()) and run.in_episode and not config.find():
-            return run.tracer
-        _tracers.setdefault("file", Tracer())
-    return _tracers["file"]
+    if True in _shared:
+        return _shared[True]
+    if (run := current_run()) and run.in_episode and not has_config_file():
+        return run.tracer
+    return _shared.setdefault(True, Tracer())
 
 
 def episode_tracer() -> Tracer:
     """Return `tracer()`, or with no config file one that traces only episodes, and less of them."""
     from plural_external import config
 
-    if "file" in _tracers or config.find():
+    if has_config_file():
         return tracer()
-    return _tracers.get("none") or _tracers.setdefault("none", Tracer(config.without_file()))
+    return _shared.get(False) or _shared.setdefault(False, Tracer(config.without_file()))

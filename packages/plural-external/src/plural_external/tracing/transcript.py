@@ -28,7 +28,7 @@ class Transcript:
         self.steps: list[Step] = []
         self.calls: list[Call] = []
         # The step that holds the run's input, as the caller gave it.
-        self.input: Step | None = None
+        self._input_step: Step | None = None
         self._in_episode = actions is not None
         self._position = 0
         self._held: dict[Piece, int] = {}
@@ -55,6 +55,11 @@ class Transcript:
         # A step of no model is only there for its call, which may have found a better home.
         self.steps = [s for s in self.steps if s.get("llm_call_count") != 0 or s["tool_calls"]]
 
+    @property
+    def instructions(self) -> Step | None:
+        """The step that holds the Task's instructions, which are no secret from its Job."""
+        return self._input_step if self._in_episode else None
+
     def _input(self, event: Input) -> None:
         value = values.restore(event.value)
         if isinstance(value, dict) and isinstance(value.get("messages"), list):
@@ -66,7 +71,7 @@ class Transcript:
         first = not self.steps
         self._absorb(messages.read(value), timestamp(event.at))
         if first and len(self.steps) == 1:
-            self.input = self.steps[0]
+            self._input_step = self.steps[0]
 
     def _reply(self, reply: replies.Reply) -> None:
         event = reply.event
@@ -89,6 +94,8 @@ class Transcript:
                 self._newest_reply = piece
         for asked in reply.calls:
             self._remember(self._adopt(asked, step) or self._call(asked, step))
+        for answered in reply.results:
+            self._shown_result(answered, now)
 
     def _unread(self, history: bytes) -> list[Piece]:
         """Return the pieces of *history*, skipping a start that is the whole previous one."""
@@ -125,13 +132,13 @@ class Transcript:
                     steps.append(step)
                 elif piece == self._newest_reply and count == known:
                     past_reply, self._newest_reply = True, None
-                elif copied and self.input and piece == ("user", self.input["message"]):
+                elif copied and self._input_step and piece == ("user", self._input_step["message"]):
                     self._put_input_last()
 
     def _put_input_last(self) -> None:
         """The input of a chat's latest turn belongs after the turns that came before it."""
         replied = any("llm_call_count" in step for step in self.steps)
-        if not self._in_episode and not replied and self.steps[0] is self.input:
+        if not self._in_episode and not replied and self.steps[0] is self._input_step:
             self.steps.append(self.steps.pop(0))
 
     def _shown_call(self, asked: Asked, copied: Step | None, now: str) -> Step | None:
@@ -222,7 +229,10 @@ class Transcript:
             if event.witness in call.witnesses or "is_copied_context" in call.step:
                 continue
             same_id = bool(event.call_id) and call.id == event.call_id
-            alike = call.arguments == arguments
+            # An instrumentation may have been told to leave the arguments out.
+            alike = call.arguments == arguments or (
+                event.arguments == b"null" and not event.call_id
+            )
             if call.ran:
                 fits = (same_id or alike) and overlap(call.ran, (event.started, event.at))
             else:

@@ -23,6 +23,10 @@ def restore(data: bytes) -> Any:
     return jsontext.loads(data)
 
 
+def copy(value: Any) -> Any:
+    return restore(snapshot(value))
+
+
 def shallow(value: Any) -> Any:
     """Return plain *value*, cut off at `DEPTH`."""
     return _mended(value, DEPTH, set()) if jsontext.is_deeper(value, DEPTH) else value
