@@ -1,7 +1,6 @@
 """What `serve` says to each kind of request, on the wire."""
 
 import asyncio
-import contextlib
 import contextvars
 import json
 import threading
@@ -15,7 +14,7 @@ from plural.protocol import atif, channel, codec, limits, messages, signing
 from plural.protocol.errors import InputError
 from plural_external.serving import service
 from tests.support.processes import wait_until
-from tests.support.serving import KEY, post, served, signed, start_message
+from tests.support.serving import KEY, dialled, post, served, signed, start_message
 
 PING = codec.encode(messages.Ping())
 CONFIG = """
@@ -52,33 +51,6 @@ async def shout_async(episode, run):
 class Shouter:
     async def __call__(self, episode, run):
         return shout(episode, run)
-
-
-class Line:
-    """The Job's end of a channel, by hand."""
-
-    def __init__(self, socket):
-        self.socket, self.parcels = socket, []
-
-    async def start(self, number, instructions="Work."):
-        body = codec.encode(start_message(instructions))
-        await self.socket.send_bytes(channel.pack({"op": "start", "id": number}, body))
-
-    async def next(self):
-        if not self.parcels:
-            self.parcels.extend(channel.unpack(await self.socket.receive_bytes()))
-        head, body = self.parcels.pop(0)
-        return head, json.loads(body or "null")
-
-
-@contextlib.asynccontextmanager
-async def dialled(url, headers=None):
-    headers = signed(channel.UPGRADE_BODY) if headers is None else headers
-    async with (
-        aiohttp.ClientSession() as session,
-        session.ws_connect(url, protocols=[channel.SUBPROTOCOL], headers=headers) as socket,
-    ):
-        yield Line(socket)
 
 
 @pytest.mark.parametrize("work", [shout, shout_async, Shouter(), lambda e, r: shout_async(e, r)])
@@ -226,7 +198,7 @@ def test_failure_is_reported_at_once_as_giving_up(patient, tracer, work, reason)
     assert reason in reply.body["error"]
     assert "response" not in reply.body
     assert atif.read(reply.body["trace"]).facts().status == "failed"
-    assert "4242" not in json.dumps(reply.body)
+    assert "card-" not in json.dumps(reply.body)
 
 
 async def test_work_that_outlives_its_deadline_is_written_off(monkeypatch):

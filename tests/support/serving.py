@@ -11,7 +11,9 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from plural.protocol import codec, messages, signing
+import aiohttp
+
+from plural.protocol import channel, codec, messages, signing
 
 KEY = signing.new_key()
 
@@ -20,6 +22,7 @@ KEY = signing.new_key()
 def served(app, server="uvicorn", *, pem=None):
     """Yield the address of *app*. *pem* is a file with a certificate and its key."""
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     port = listener.getsockname()[1]
     stop = threading.Event()
     run = {"uvicorn": _uvicorn, "hypercorn": _hypercorn}[server]
@@ -89,3 +92,30 @@ def post(url, message, headers=None):
         connection.request("POST", parts.path, body, signed(body) if headers is None else headers)
         reply = connection.getresponse()
         return Answered(reply.status, reply.headers, json.loads(reply.read() or "null"))
+
+
+class Line:
+    """The Job's end of a channel, by hand."""
+
+    def __init__(self, socket):
+        self.socket, self.parcels = socket, []
+
+    async def start(self, number, instructions="Work."):
+        body = codec.encode(start_message(instructions))
+        await self.socket.send_bytes(channel.pack({"op": "start", "id": number}, body))
+
+    async def next(self):
+        if not self.parcels:
+            self.parcels.extend(channel.unpack(await self.socket.receive_bytes()))
+        head, body = self.parcels.pop(0)
+        return head, json.loads(body or "null")
+
+
+@contextlib.asynccontextmanager
+async def dialled(url, headers=None):
+    headers = signed(channel.UPGRADE_BODY) if headers is None else headers
+    async with (
+        aiohttp.ClientSession() as session,
+        session.ws_connect(url, protocols=[channel.SUBPROTOCOL], headers=headers) as socket,
+    ):
+        yield Line(socket)

@@ -38,6 +38,8 @@ def response(reply: Reply, headers: dict[str, str] | None = None) -> Response:
 def serve_on_loopback(app: ASGIApp) -> str:
     """Serve *app* on the background loop until the process ends, and return its address."""
     listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    # Without this, a reply in two writes waits 40 ms. Accepted connections inherit it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address = f"http://127.0.0.1:{listener.getsockname()[1]}"
     # Connections wait in the backlog until the server is up.
     http.submit(_serve(app, listener))
