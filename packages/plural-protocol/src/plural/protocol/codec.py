@@ -310,5 +310,6 @@ def _converter(ignore_unknown: bool) -> cattrs.Converter:
     factory(is_record, lambda kind: _record_hook(kind, converter, ignore_unknown))
 
     converter.register_unstructure_hook_factory(attrs.has, lambda k: _omit_none(k, converter))
-    converter.register_unstructure_hook(Decimal, str)
+    # A field typed Any holds plain JSON already, so there is nothing to walk.
+    converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
     return converter

@@ -38,9 +38,18 @@ def parse(data: bytes, *, what: str, limit: int, nesting: int = limits.NESTING) 
         raise NotJSONError(f"{what} {error}.") from None
     except RecursionError:
         raise _too_deep(what, nesting) from None
+    check_limits(value, data, what=what, limit=limit, nesting=nesting)
+    return value
+
+
+def check_limits(
+    value: Any, data: bytes, *, what: str, limit: int, nesting: int = limits.NESTING
+) -> None:
+    """Raise `TooLargeError` if *value*, whose JSON is *data*, is too long or too deep."""
+    if len(data) > limit:
+        raise too_large(what, limit)
     if data.count(b"[") + data.count(b"{") > nesting and is_deeper(value, nesting):
         raise _too_deep(what, nesting)
-    return value
 
 
 def too_large(what: str, limit: int) -> TooLargeError:

@@ -1,5 +1,17 @@
-"""The kit's commands."""
+"""The runner's commands. They parse, call and print, and import the rest only when they run."""
 
 import click
 
-commands = click.Group()
+from plural_runner.cli import agent, demo, job, project, run, secret, trial
+
+commands = click.Group(
+    commands=[
+        agent.agent,
+        demo.demo,
+        job.job,
+        project.project,
+        run.run,
+        secret.secret,
+        trial.trial,
+    ]
+)

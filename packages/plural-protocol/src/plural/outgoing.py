@@ -1,0 +1,71 @@
+"""What both halves decide before an outgoing request, and say after one fails. It sends none."""
+
+import functools
+import ssl
+from urllib.parse import urlsplit
+
+from plural.protocol.errors import InputError
+from plural.protocol.identity import is_local_url
+from plural.protocol.text import one_line
+
+_is_local = functools.lru_cache(maxsize=256)(is_local_url)
+
+
+def proxy_for(url: str) -> str | None:
+    """Honour `HTTPS_PROXY` and `NO_PROXY`. aiohttp's `trust_env` would also send ~/.netrc."""
+    if _is_local(url):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(url)
+    proxy = getproxies().get(parts.scheme)
+    if not proxy or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@functools.lru_cache(maxsize=16)
+def trusting(ca_bundle: str) -> ssl.SSLContext:
+    """Trust the authorities in the file *ca_bundle*, beside the system's."""
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(ca_bundle)
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InputError(
+            f"Can't use the CA bundle {ca_bundle}: {cause}. Name a PEM file."
+        ) from None
+    return context
+
+
+def failures() -> tuple[type[Exception], ...]:
+    """What a request raises when it gets no whole reply."""
+    import aiohttp
+
+    return (aiohttp.ClientError, OSError)
+
+
+def describe(failure: BaseException) -> str:
+    """Say why a request failed. aiohttp's own text can hold a proxy's password."""
+    import aiohttp
+
+    if isinstance(failure, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {failure.status}"
+    if isinstance(failure, aiohttp.ClientResponseError):
+        return "the reply isn't HTTP"
+    if isinstance(failure, aiohttp.InvalidURL):
+        return "the address, or the proxy's, isn't valid"
+    if isinstance(failure, aiohttp.ClientConnectorCertificateError):
+        reason = str(getattr(failure.certificate_error, "verify_message", "")).rstrip(".")
+        return f"its certificate isn't trusted: {reason}"
+    if isinstance(failure, aiohttp.ClientSSLError):
+        return "it doesn't speak TLS on that port"
+    if isinstance(failure, aiohttp.ClientProxyConnectionError):
+        return "the proxy can't be reached"
+    if isinstance(failure, aiohttp.ClientConnectorDNSError):
+        return "its host name isn't known"
+    if isinstance(getattr(failure, "os_error", None), ConnectionRefusedError):
+        return "nothing listens there"
+    if isinstance(failure, TimeoutError):
+        return "it timed out"
+    return one_line(str(failure)) or type(failure).__name__

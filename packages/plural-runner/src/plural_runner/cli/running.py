@@ -1,0 +1,93 @@
+"""What the commands that run Trials share: their options, Ctrl-C, and the exit code."""
+
+import contextlib
+import gc
+import signal
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+from plural.cli import EXIT_INTERRUPTED, EXIT_UNSCORED, echo_json
+from plural_runner.cli.terminal import warn
+
+if TYPE_CHECKING:
+    from plural_runner.job.options import Observer
+    from plural_runner.results.summary import JobResult
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FILE = click.Path(exists=True, dir_okay=False)
+_SENDING = [
+    click.option(
+        "--concurrency",
+        type=click.IntRange(1, 100_000),
+        metavar="N",
+        help="Open episodes for each Agent.  [default: 16]",
+    ),
+    click.option(
+        "--rate",
+        type=click.FloatRange(0.0001, 10**6),
+        metavar="N",
+        help="Starts a second for each Agent.",
+    ),
+    click.option(
+        "--retries",
+        type=click.IntRange(0, 100),
+        metavar="N",
+        help="Further starts after one fails in passing.  [default: 3]",
+    ),
+    click.option(
+        "--transport",
+        type=click.Choice(["auto", "http", "channel"]),
+        help="auto uses the channel where the service can't call this Job.  [default: auto]",
+    ),
+    click.option("--listen", metavar="HOST:PORT", help="Serve episodes here, not on loopback."),
+    click.option("--public-url", metavar="URL", help="The address that services are told to call."),
+    click.option("--tls-cert", type=_FILE, help="The certificate to serve episodes with."),
+    click.option("--tls-key", type=_FILE, help="Its private key."),
+    click.option("--tls-self-signed", is_flag=True, help="Make a certificate for this Job alone."),
+]
+
+
+def sending_options(command: F) -> F:
+    """Add the options that `Job` takes under the same names. Pass them through `given`."""
+    for option in reversed(_SENDING):
+        command = option(command)
+    return command
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@contextlib.contextmanager
+def watched() -> Iterator["Observer"]:
+    """Show progress within the block, and stop as tidily for SIGTERM as for Ctrl-C."""
+    from plural_runner.cli.progress import for_stderr
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A Job makes millions of short-lived objects and few cycles.
+    gc.set_threshold(50_000, 20)
+    with contextlib.closing(for_stderr()) as progress:
+        try:
+            yield progress
+        except KeyboardInterrupt:
+            progress.close()
+            if progress.job_id:
+                warn(f"Interrupted. To finish the Job, run: plural job resume {progress.job_id}")
+            raise click.exceptions.Exit(EXIT_INTERRUPTED) from None
+
+
+def show(result: "JobResult", as_json: bool) -> None:
+    from plural_runner.cli.results import print_result
+
+    if as_json:
+        echo_json(result.to_json())
+    else:
+        print_result(result)
+
+
+def conclude(result: "JobResult", as_json: bool) -> NoReturn:
+    show(result, as_json)
+    raise click.exceptions.Exit(0 if result.fully_scored else EXIT_UNSCORED)

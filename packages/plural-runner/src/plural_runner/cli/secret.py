@@ -1,0 +1,68 @@
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from plural.cli import echo_json, example, json_option
+from plural_runner.cli.terminal import say, warn
+
+if TYPE_CHECKING:
+    from plural_runner.project.secrets import Secrets
+
+
+def _secrets() -> "Secrets":
+    from plural_runner.definitions.root import project_root
+    from plural_runner.project.secrets import Secrets
+
+    return Secrets(project_root())
+
+
+@click.group()
+def secret() -> None:
+    """Keep this project's keys, encrypted. An exported variable beats a stored one."""
+
+
+@secret.command(
+    "set",
+    epilog=example(
+        "plural secret set TAKEOFF_SIGNING_KEY", "plural secret set TAKEOFF_SIGNING_KEY < key.txt"
+    ),
+    # Caught below, since click's own message would repeat a key given as an argument.
+    context_settings={"allow_extra_args": True},
+)
+@click.argument("name")
+@click.pass_context
+def set_secret(context: click.Context, name: str) -> None:
+    """Store a secret. Its value comes from a hidden prompt, or from stdin."""
+    from plural.protocol.identity import check_variable_name
+
+    if context.args:
+        raise click.UsageError("Give only the name: a value here stays in your shell's history.")
+    check_variable_name(name, "NAME")
+    if sys.stdin.isatty():
+        value = click.prompt(f"Value of {name}", hide_input=True, err=True)
+    else:
+        value = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    _secrets().set(name, value.strip())
+    say(f"Stored {name}.")
+    if os.environ.get(name) not in (None, "", value.strip()):
+        warn(f"{name} is also exported with another value, which wins. Run: unset {name}")
+
+
+@secret.command("list", epilog=example("plural secret list"))
+@json_option
+def list_secrets(as_json: bool) -> None:
+    """List the names of the stored secrets."""
+    names = _secrets().names()
+    if as_json:
+        return echo_json(names)
+    say("\n".join(names) or "No secrets yet. Add one with: plural secret set NAME")
+
+
+@secret.command(epilog=example("plural secret remove TAKEOFF_SIGNING_KEY"))
+@click.argument("name")
+def remove(name: str) -> None:
+    """Delete a stored secret."""
+    _secrets().remove(name)
+    say(f"Removed {name}.")

@@ -1,0 +1,83 @@
+"""One Trial, as the terminal shows it."""
+
+from typing import Any
+
+from plural.protocol import atif, jsontext
+from plural.protocol.text import one_line, shorten
+from plural_runner.cli.terminal import say, score
+from plural_runner.results.detail import TrialDetail
+
+_SHOWN_CHARS = 600
+
+
+class TrialPrinter:
+    def __init__(self, detail: TrialDetail, *, full: bool) -> None:
+        self._detail, self._record, self._full = detail, detail.record, full
+
+    def print(self) -> None:
+        self._overview()
+        self._observed()
+        self._own_trace()
+        if self._record.output:
+            say("\nPrinted by Apps and Verifiers", bold=True)
+            say("  " + self._record.output.rstrip().replace("\n", "\n  "))
+
+    def _line(self, label: str, value: Any) -> None:
+        """Indent every line of *value*, so that it can't pass for a heading of ours."""
+        text = jsontext.as_text(value)
+        text = text if self._full else shorten(text, _SHOWN_CHARS)
+        say(f"  {label:<11} " + text.replace("\n", "\n" + " " * 14))
+
+    def _overview(self) -> None:
+        trial, agent = self._record.trial, self._detail.agent
+        say(f"Trial {trial.trial_id}", bold=True)
+        self._line("Task", f"{trial.task}, attempt {trial.attempt}")
+        self._line("Agent", f"{agent.name} {agent.version}{' (External)' * agent.external}")
+        self._line("Status", trial.status + ", run again on request" * trial.rerun)
+        self._line("Score", score(trial.score))
+        if trial.error:
+            self._line("Error", trial.error)
+        for verdict in self._record.verdicts:
+            said = verdict.error or verdict.evidence
+            details = "" if said is None else f": {jsontext.as_text(said)}"
+            self._line("Verifier", f"{verdict.name} {score(verdict.score)}{details}")
+        for name, value in (trial.metrics or {}).items():
+            self._line("Metric", f"{name} {value:g}")
+        for finding in (*trial.integrity, *trial.not_checked):
+            label = "Finding" if finding in trial.integrity else "Unchecked"
+            self._line(label, f"{finding.code}: {finding.message}")
+        if trial.executions > 1:
+            for number, execution in enumerate(self._record.executions, 1):
+                note = execution.note or "This one counts."
+                self._line("Execution", f"{number} of {trial.executions}: {note}")
+
+    def _observed(self) -> None:
+        record = self._record
+        say("\nObserved by Plural", bold=True)
+        self._line("Task", self._detail.task.instructions)
+        if record.first_observation is not None:
+            self._line("First saw", record.first_observation)
+        for number, action in enumerate(record.actions, 1):
+            self._line(f"Action {number}", _call(action.name, action.arguments))
+            self._line("  refused" if action.refused else "  returned", action.observation)
+        self._line("Answer", "(none)" if record.answer is None else record.answer)
+
+    def _own_trace(self) -> None:
+        say("\nAgent's own trace (self-reported)", bold=True)
+        if (trace := self._detail.trace) is None:
+            return say("  (none)")
+        for step in trace.all_steps():
+            if step.reasoning_content:
+                self._line("reasoning", step.reasoning_content)
+            if text := atif.text_of(step.message):
+                self._line(step.source, text)
+            for call in step.tool_calls or ():
+                self._line("  calls", _call(call.function_name, call.arguments))
+            for result in step.observation.results if step.observation else ():
+                self._line("  result", atif.text_of(result.content))
+        if error := trace.facts().error:
+            self._line("failed", error)
+
+
+def _call(name: str, arguments: dict[str, Any]) -> str:
+    return f"{one_line(name)} {jsontext.as_text(arguments)}"

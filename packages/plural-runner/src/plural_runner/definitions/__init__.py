@@ -1,0 +1,1 @@
+"""What a team writes: Tasks, Apps, Verifiers and Agents, as plain values."""

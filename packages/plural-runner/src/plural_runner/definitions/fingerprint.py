@@ -1,0 +1,213 @@
+"""Hash Apps and checks by what decides their behaviour, the same way on any machine.
+
+A function or class counts with its own source and with all of the team's code and data that it
+refers to. So an edit to a helper or a constant changes the hash, and a new Task in the same file
+doesn't. Installed libraries count by name only, and files that the code opens don't count.
+"""
+
+import ast
+import contextlib
+import dis
+import enum
+import functools
+import hashlib
+import inspect
+import linecache
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, get_args
+
+import orjson
+
+from plural_runner.definitions.root import project_root
+
+_NOT_THEIRS = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+)
+_ONLY_PLAIN = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+)
+_VALUE_MODULES = ("builtins", "datetime", "decimal", "fractions", "uuid")
+
+
+def is_theirs(module_name: str | None) -> bool:
+    """Say whether a module is the team's own, rather than Python's, a library's or Plural's."""
+    top = (module_name or "").partition(".")[0]
+    if top in ("plural", "plural_runner") or top in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
+    return not file.startswith(_NOT_THEIRS) and "site-packages" not in file
+
+
+class Fingerprints:
+    """Remembers what it has read, so that thousands of Tasks can share code at no cost."""
+
+    def __init__(self) -> None:
+        self._root = project_root()
+        # By id. The value is kept beside its digest so that the id stays taken.
+        self._known: dict[int, tuple[Any, str]] = {}
+        self._sources: dict[CodeType, str] = {}
+        self._syntax: dict[str, dict[int, list[ast.AST]]] = {}
+
+    def of(self, value: Any) -> str:
+        if value is None or type(value) in (str, int, float, bool, bytes):
+            return repr(value)
+        if id(value) not in self._known:
+            self._known[id(value)] = (value, "itself")
+            text = "\0".join(self._parts(value)).encode(errors="backslashreplace")
+            self._known[id(value)] = (value, hashlib.sha256(text).hexdigest())
+        return self._known[id(value)][1]
+
+    def _parts(self, value: Any) -> Iterator[str]:
+        if isinstance(value, FunctionType | type) and not is_theirs(value.__module__):
+            yield value.__qualname__
+            if hasattr(value, "__wrapped__"):
+                yield self.of(value.__wrapped__)
+        elif isinstance(value, FunctionType):
+            yield from self._function(value)
+        elif isinstance(value, type):
+            yield from self._class(value)
+        elif isinstance(value, ModuleType):
+            yield value.__name__
+        elif isinstance(value, dict | list | tuple):
+            try:
+                yield orjson.dumps(value, option=_ONLY_PLAIN).decode()
+            except orjson.JSONEncodeError:
+                yield from map(self.of, value.items() if isinstance(value, dict) else value)
+        elif isinstance(value, set | frozenset):
+            yield from sorted(map(self.of, value))
+        else:
+            yield from self._instance(value)
+
+    def _instance(self, value: Any) -> Iterator[str]:
+        kind = type(value)
+        yield self.of(kind)
+        if isinstance(value, PurePath):
+            yield str(value.relative_to(self._root) if value.is_relative_to(self._root) else value)
+        elif isinstance(value, functools.partial):
+            yield self.of((value.func, value.args, value.keywords))
+        elif isinstance(value, MethodType):
+            yield self.of((value.__func__, value.__self__))
+        elif isinstance(value, property):
+            yield self.of((value.fget, value.fset))
+        elif isinstance(value, functools.cached_property):
+            yield self.of(value.func)
+        elif isinstance(value, re.Pattern):
+            yield repr((value.pattern, int(value.flags)))
+        elif isinstance(value, enum.Enum):
+            yield self.of(value.value)
+        elif kind.__name__ == "Field" and kind.__module__ == "dataclasses":
+            yield self.of((value.default, value.default_factory, value.type))
+        elif hasattr(value, "__wrapped__"):
+            yield self.of(value.__wrapped__)
+        elif get_args(value):
+            yield self.of(get_args(value))
+        elif hasattr(kind, "__attrs_attrs__"):
+            yield self.of(
+                {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
+            )
+        elif is_theirs(kind.__module__) or kind.__module__ == "types":
+            slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
+            yield self.of((getattr(value, "__dict__", None), slots))
+        elif kind.__module__ in _VALUE_MODULES and " at 0x" not in repr(value):
+            yield repr(value)
+
+    def _class(self, kind: type) -> Iterator[str]:
+        yield kind.__name__
+        yield from map(self.of, vars(kind).get("__orig_bases__", kind.__bases__))
+        yield self.of(getattr(kind, "__dataclass_fields__", None))
+        yield " ".join(inspect.get_annotations(kind))
+        for name, member in vars(kind).items():
+            generated = isinstance(member, FunctionType) and not self._is_written(member)
+            if not generated and (callable(member) or not re.fullmatch(r"_.*_|_abc_impl", name)):
+                yield f"{name} {self.of(member)}"
+
+    def _is_written(self, function: FunctionType) -> bool:
+        """Tell a method that someone wrote from one that a dataclass or attrs generated."""
+        code = inspect.unwrap(function).__code__
+        return not function.__name__.startswith("__") or (
+            is_theirs(function.__module__) and not code.co_filename.startswith("<")
+        )
+
+    def _function(self, function: FunctionType) -> Iterator[str]:
+        code = function.__code__
+        yield self._source(code)
+        yield self.of((function.__defaults__, function.__kwdefaults__))
+        hints = function.__annotations__.items()
+        yield self.of([hint for name, hint in hints if name != "return"])
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):
+                yield self.of(cell.cell_contents)
+        read, attributes = _names_in(code)
+        for name in read:
+            if name in function.__globals__:
+                yield from self._reached(function.__globals__[name], attributes, set())
+
+    def _reached(self, value: Any, attributes: list[str], seen: set[str]) -> Iterator[str]:
+        """Of one of the team's modules, count only the attributes that the function names."""
+        if not isinstance(value, ModuleType):
+            yield self.of(value)
+        elif is_theirs(value.__name__) and value.__name__ not in seen:
+            for name in attributes:
+                if name in vars(value):
+                    yield from self._reached(vars(value)[name], attributes, seen | {value.__name__})
+
+    def _source(self, code: CodeType) -> str:
+        """Return the function without comments or layout, or its bytecode if it has no file."""
+        if code not in self._sources:
+            nodes = self._functions_in(code.co_filename).get(code.co_firstlineno, [])
+            named = [n for n in nodes if getattr(n, "name", "<lambda>") == code.co_name]
+            self._sources[code] = _spelled(named[0]) if len(named) == 1 else self._bytecode(code)
+        return self._sources[code]
+
+    def _bytecode(self, code: CodeType) -> str:
+        constants = [
+            self._bytecode(each) if isinstance(each, CodeType) else self.of(each)
+            for each in code.co_consts
+        ]
+        return repr((code.co_code, code.co_names, constants))
+
+    def _functions_in(self, file: str) -> dict[int, list[ast.AST]]:
+        if file not in self._syntax:
+            by_line = self._syntax[file] = {}
+            linecache.checkcache(file)
+            with contextlib.suppress(SyntaxError):
+                for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+                    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+                        first: Any = (getattr(node, "decorator_list", None) or [node])[0]
+                        by_line.setdefault(first.lineno, []).append(node)
+        return self._syntax[file]
+
+
+def _spelled(node: Any) -> str:
+    """Like `ast.dump`, whose own output differs between Python versions."""
+    if isinstance(node, ast.AST):
+        parts = [
+            f"{name}={_spelled(part)}"
+            for name, part in ast.iter_fields(node)
+            if part not in (None, [])
+        ]
+        return f"{type(node).__name__}({','.join(parts)})"
+    if isinstance(node, list):
+        return f"[{','.join(map(_spelled, node))}]"
+    return ascii(node)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
+    """Return the globals that *code* reads and every name that it uses, nested code included."""
+    read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    used = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner_read, inner_used = _names_in(constant)
+            read.update(inner_read)
+            used.update(inner_used)
+    return sorted(read - {"__file__", "__name__"}), sorted(used)

@@ -1,0 +1,1 @@
+"""Plan a Job, send its Trials, retry and score them, and carry on after a stop."""

@@ -1,0 +1,158 @@
+"""One execution of a Trial: fresh Apps, a fresh token, one start, and the wait for its end."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+
+from attrs import define
+
+from plural.protocol.messages import EpisodeStart, TaskBrief
+from plural.protocol.text import one_line
+from plural_runner.definitions.environment import Runtime
+from plural_runner.episode.desk import Desk
+from plural_runner.episode.live import LiveEpisode
+from plural_runner.episode.tokens import Mask, new_token, token_hash
+from plural_runner.job.link import Link, NotAcceptedError, StartReply
+from plural_runner.job.pace import Pace
+from plural_runner.job.plan import PlannedTask
+from plural_runner.results.records import AgentRecord, Execution, Status, timestamp
+from plural_runner.runtime.interface import Host, Workers
+
+# A handler that finished its episode before replying gets this long to reply.
+_LINGER_SECONDS = 1
+# So many episodes that nothing came back from show that nothing will.
+_SILENT_EPISODES = 3
+
+
+@define
+class Contestant:
+    """One Agent within a running Job."""
+
+    record: AgentRecord
+    link: Link
+    pace: Pace
+    mask: Mask
+    warn: Callable[[str], None]
+    called_back: bool = False
+    answered_a_start: bool = False
+    silent_episodes: int = 0
+
+    def contacted(self) -> None:
+        self.called_back = True
+
+    def note_release(self, version: str | None) -> None:
+        if version and version != self.record.version:
+            self.warn(release_warning(self.record, self.mask.text(version)))
+
+
+def release_warning(agent: AgentRecord, reported: str) -> str:
+    return (
+        f'Agent "{agent.name}" reports release "{one_line(reported, 60)}", but its results are '
+        f'filed under "{agent.version}". Update external.version.'
+    )
+
+
+class Executor:
+    def __init__(self, desk: Desk, workers: Mapping[Runtime, Workers]) -> None:
+        self._desk, self._workers = desk, workers
+
+    async def open_apps(self, planned: PlannedTask, *, alone: bool) -> Host | None:
+        environment = planned.stage.environment
+        if not environment.apps:
+            return None
+        return await self._workers[environment.runtime].open(planned.setup(), alone=alone)
+
+    async def play(
+        self,
+        agent: Contestant,
+        planned: PlannedTask,
+        host: Host | None,
+        on_start: Callable[[Execution], None],
+    ) -> tuple[LiveEpisode, Status, str | None]:
+        """Run an episode to its end, or raise `NotAcceptedError`. Either way its token is dead."""
+        token = new_token()
+        digest = token_hash(token)
+        episode = LiveEpisode(
+            "ep_" + os.urandom(12).hex(),
+            limits=planned.stage.environment.limits,
+            actions=planned.stage.actions,
+            files=planned.files,
+            host=host,
+            mask=agent.mask,
+            on_contact=agent.contacted,
+        )
+        self._desk.add(digest, episode)
+        try:
+            started_at = timestamp(episode.started_at)
+            on_start(Execution(episode_id=episode.id, token_sha256=digest, started_at=started_at))
+            reply = await _deliver(
+                agent, episode, _start(agent.link, episode, token, planned, host)
+            )
+            agent.pace.accepted()
+            if reply:
+                agent.note_release(reply.version)
+                await episode.take_first_reply(reply.body)
+                agent.answered_a_start |= episode.rules.ending == "answered"
+            await episode.ended
+        finally:
+            episode.fail("The episode was withdrawn.")
+            self._desk.remove(digest)
+        return episode, *_outcome(agent, episode, planned, replied=reply is not None)
+
+
+def _start(
+    link: Link, episode: LiveEpisode, token: str, planned: PlannedTask, host: Host | None
+) -> EpisodeStart:
+    """All that the agent is told. Nothing that grades may be added here."""
+    task, limits = planned.task, episode.rules.limits
+    return EpisodeStart(
+        episode_id=episode.id,
+        task=TaskBrief(name=task.name, instructions=task.instructions, info=dict(task.info)),
+        observation=host and host.first_observation,
+        actions=list(planned.stage.actions.values()),
+        files=list(planned.files),
+        urls=link.urls(episode.id),
+        token=token,
+        deadline=timestamp(episode.started_at + limits.max_seconds),
+        max_turns=limits.max_turns,
+        certificate=link.certificate,
+    )
+
+
+async def _deliver(
+    agent: Contestant, episode: LiveEpisode, start: EpisodeStart
+) -> StartReply | None:
+    """Send the start. Return None if the agent took it without an accepting reply."""
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(None) as waiting:
+            episode.on_end = lambda: waiting.reschedule(
+                loop.time() + (_LINGER_SECONDS if episode.rules.ending != "expired" else 0)
+            )
+            try:
+                return await agent.link.start(episode, start)
+            finally:
+                episode.on_end = None
+    except TimeoutError:
+        return None
+    except NotAcceptedError:
+        if episode.contacted:
+            return None
+        raise
+
+
+def _outcome(
+    agent: Contestant, episode: LiveEpisode, planned: PlannedTask, *, replied: bool
+) -> tuple[Status, str | None]:
+    rules = episode.rules
+    could_call_back = agent.called_back or not agent.link.may_be_walled_off
+    # An agent that answers in its reply has no need to call, unless the Task has Apps or files.
+    inline = rules.ending == "gave_up" or (not replied and agent.answered_a_start)
+    status, error = rules.outcome(
+        could_call_back=could_call_back, had_to_call_back=planned.needs_address or not inline
+    )
+    if error and status == "error" and not could_call_back and rules.ending != "fault":
+        agent.silent_episodes += 1
+        if agent.silent_episodes >= _SILENT_EPISODES and not agent.answered_a_start:
+            agent.pace.stop(error)
+    return status, error

@@ -1,0 +1,1 @@
+"""Find and load a project: its definitions, cases and secrets."""

@@ -1,0 +1,1 @@
+"""The record of a Job, and what is worked out from it."""

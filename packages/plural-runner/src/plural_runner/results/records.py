@@ -1,0 +1,163 @@
+"""What a Job folder stores. Any change but a new optional field needs a new `FORMAT`."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from attrs import Factory, frozen
+
+from plural_runner.definitions.verifier import ObservedAction
+
+FORMAT = 1
+
+Status = Literal["completed", "agent_failure", "error"]
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+@frozen(kw_only=True)
+class AgentRecord:
+    name: str
+    model: str
+    version: str
+    url: str
+    revision: str
+    external: bool = True
+
+
+@frozen(kw_only=True)
+class TaskRecord:
+    name: str
+    # Of all that decides a score: text, files, key, State, limits, App and Verifier code.
+    hash: str
+    instructions: str
+    info: dict[str, Any] | None = None
+    expected: Any = None
+    tags: list[str] | None = None
+    # The SHA-256 of each file, by the name that the agent sees.
+    files: dict[str, str] | None = None
+    # Of only what the agent met, so not the key or the Verifiers. A rescore needs it unchanged.
+    episode_hash: str
+
+
+@frozen(kw_only=True)
+class JobRecord:
+    format: int = FORMAT
+    job_id: str
+    created_at: str
+    plural_version: str
+    kind: Literal["task", "benchmark"]
+    name: str
+    # Of the whole Task or Benchmark, even where this Job ran only a part of it.
+    exam_hash: str
+    exam_size: int
+    task_count: int
+    attempts: int
+    agents: list[AgentRecord]
+    concurrency: int
+    rate: float | None = None
+    # The Job whose episodes this one scored again.
+    rescored_from: str | None = None
+
+    @property
+    def trial_count(self) -> int:
+        return self.task_count * self.attempts * len(self.agents)
+
+    def trial_id(self, task: int, agent: int, attempt: int) -> str:
+        """*task* and *agent* are positions from 0, and *attempt* counts from 1."""
+        number = (task * self.attempts + attempt - 1) * len(self.agents) + agent + 1
+        return f"{self.job_id}-{number}"
+
+    def task_position(self, trial_id: str) -> int:
+        return (int(trial_id.rpartition("-")[2]) - 1) // (self.attempts * len(self.agents))
+
+
+@frozen
+class Finding:
+    code: str
+    message: str
+    # Where the disagreement is: the action's name, or the steps of the agent's trace.
+    action: str | None = None
+    steps: list[int] | None = None
+
+
+@frozen(kw_only=True)
+class Usage:
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+@frozen(kw_only=True)
+class Trial:
+    """One attempt of one Agent at one Task, in brief. An `error` has no score."""
+
+    trial_id: str
+    task: str
+    agent: str
+    attempt: int
+    status: Status
+    score: float | None
+    error: str | None = None
+    integrity: tuple[Finding, ...] = ()
+    # The comparisons that the trace made impossible, each with the reason.
+    not_checked: tuple[Finding, ...] = ()
+    executions: int = 1
+    # The last execution, if the agent accepted it. A rescored Trial keeps the same one.
+    episode_id: str | None = None
+    # From sending the start to the end of that episode.
+    seconds: float | None = None
+    # As the agent's own trace reports it.
+    usage: Usage | None = None
+    # Each Verifier's metrics, as "VERIFIER.METRIC".
+    metrics: dict[str, float] | None = None
+    # It ran again because someone asked, after an error in an episode that the agent had worked.
+    rerun: bool = False
+
+
+@frozen(kw_only=True)
+class Execution:
+    episode_id: str
+    token_sha256: str
+    started_at: str
+    # Why another execution followed, or why this last one went wrong.
+    note: str | None = None
+
+
+@frozen(kw_only=True)
+class Verdict:
+    """One Verifier's part: a score, or the error that kept it from giving one."""
+
+    name: str
+    weight: float
+    score: float | None = None
+    evidence: Any = None
+    metrics: dict[str, float] | None = None
+    error: str | None = None
+
+
+@frozen(kw_only=True)
+class StoredState:
+    """A small State is its `value`. A large one is a `patch` to the `base` that Trials share."""
+
+    value: Any = None
+    base: str | None = None
+    patch: Any = None
+
+
+@frozen(kw_only=True)
+class TrialRecord:
+    """One line of `trials.jsonl`. A later line for the same Trial replaces an earlier one."""
+
+    trial: Trial
+    executions: list[Execution] = Factory(list)
+    first_observation: Any = None
+    actions: list[ObservedAction] = Factory(list)
+    answer: Any = None
+    state: StoredState | None = None
+    # Verifiers ran, or tried to: the episode is whole, and can be scored again.
+    verdicts: list[Verdict] = Factory(list)
+    has_trace: bool = False
+    # What Apps and Verifiers printed, and their tracebacks.
+    output: str | None = None

@@ -1,0 +1,110 @@
+"""The App host: one Trial's own Apps and their State."""
+
+import copy
+import functools
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from plural.protocol import codec, jsontext, limits
+from plural.protocol.errors import FieldError, InputError
+from plural_runner.definitions import values
+from plural_runner.definitions.actions import (
+    Action,
+    actions_of,
+    initial_states,
+    per_class,
+    state_class,
+)
+from plural_runner.definitions.app import ActionError, App, AppTask, app_name
+from plural_runner.results import patch
+from plural_runner.runtime.worker.lanes import settled
+
+# A State up to this size is stored whole with its Trial.
+SMALL_STATE_BYTES = 16 * 1024
+OBSERVATION_BYTES = 4 * limits.MIB
+
+
+class AppHost:
+    def __init__(self) -> None:
+        self._apps: list[App[Any]] = []
+        self._actions: dict[str, tuple[App[Any], Action]] = {}
+
+    def open(
+        self, templates: tuple[App[Any], ...], task: dict[str, Any], initial_state: bytes | None
+    ) -> list[Any]:
+        """Return the first observation, and whether the episode is already over."""
+        self._apps = list(copy.deepcopy(templates))
+        given = jsontext.loads(initial_state) if initial_state else {}
+        task["files"] = {name: Path(path) for name, path in task["files"].items()}
+        for app, fields in zip(self._apps, initial_states(templates, given), strict=True):
+            for name in _shared_containers(type(app)):
+                vars(app).setdefault(name, copy.deepcopy(getattr(type(app), name)))
+            app.state = state_class(type(app))(**fields)
+            if not hasattr(app, "task"):
+                app.task = AppTask(**task)
+            self._actions |= {action.name: (app, action) for action in actions_of(type(app))}
+        seen = {app_name(app): settled(app.reset()) for app in self._apps}
+        if len(seen) == 1:
+            (observation,) = seen.values()
+        else:
+            observation = {name: each for name, each in seen.items() if each is not None} or None
+        return [_observation(observation), self._terminated()]
+
+    def act(self, name: str, arguments: dict[str, Any]) -> list[Any]:
+        """Return the observation, whether the action was refused, and whether it is over."""
+        app, action = self._actions[name]
+        try:
+            try:
+                typed: Any = codec.structure(arguments, action.arguments)
+            except FieldError as error:
+                raise ActionError(f'Bad arguments for "{name}": {error}') from None
+            observation, refused = settled(getattr(app, action.method)(**typed)), False
+        except ActionError as error:
+            observation, refused = {"error": str(error)}, True
+        return [_observation(observation), refused, self._terminated()]
+
+    def snapshot(self, base: bytes | None) -> list[Any]:
+        """Return the fields of a `Snapshot`."""
+        states = {app_name(app): _public(app.state) for app in self._apps}
+        state = states if len(states) > 1 else next(iter(states.values()))
+        try:
+            if base is not None:
+                changes = values.encode(list(patch.diff(_parsed(base), state)))
+                if len(changes) < len(base) // 2:
+                    return [None, orjson.Fragment(changes), None]
+            whole = values.encode(state)
+        except InputError as error:
+            raise InputError(f"the State {error}. Keep only data in it.") from None
+        if len(whole) <= SMALL_STATE_BYTES:
+            return [orjson.Fragment(whole), None, None]
+        return [None, None, whole.decode()]
+
+    def release(self) -> None:
+        """Drop the Apps on their own thread, where thread-bound objects must be closed."""
+        self._apps, self._actions = [], {}
+
+    def _terminated(self) -> bool:
+        return any(settled(app.terminated()) for app in self._apps)
+
+
+def _observation(value: Any) -> orjson.Fragment:
+    encoded = values.encode(value)
+    if len(encoded) > OBSERVATION_BYTES:
+        raise InputError(f"it returned over {OBSERVATION_BYTES:,} bytes. Return a page at a time.")
+    return orjson.Fragment(encoded)
+
+
+def _public(state: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(state).items() if not name.startswith("_")}
+
+
+@per_class
+def _shared_containers(app: type) -> list[str]:
+    """Name class attributes such as `seen = []`, which would carry over from Trial to Trial."""
+    names = {name for owner in app.__mro__ for name in vars(owner) if not name.startswith("__")}
+    return [name for name in names if isinstance(getattr(app, name, None), list | dict | set)]
+
+
+_parsed = functools.lru_cache(maxsize=2)(jsontext.loads)

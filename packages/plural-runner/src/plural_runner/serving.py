@@ -1,0 +1,103 @@
+"""Listen on an address and serve an ASGI application there, for a Job and a hub alike."""
+
+import asyncio
+import socket
+import ssl
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from plural.protocol import identity, limits
+from plural.protocol.errors import InputError
+
+BACKLOG = 4096
+
+
+@frozen
+class Listen:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Listen":
+        host, _, port = text.rpartition(":")
+        if not host or not port.isascii() or not port.isdigit() or int(port) > 65535:
+            raise InputError(f'--listen takes HOST:PORT, such as 0.0.0.0:8443, not "{text}".')
+        return cls(host.removeprefix("[").removesuffix("]"), int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        return identity.is_loopback(self.host)
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in ("0.0.0.0", "::")
+
+    def bind(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            listener = socket.create_server((self.host, self.port), family=family, backlog=BACKLOG)
+        except OSError as error:
+            raise InputError(
+                f"Can't listen on {self.host}:{self.port}: {str(error.strerror).split(' (')[0]}. "
+                "Choose another address with --listen."
+            ) from None
+        # Accepted connections inherit this. Without it, a reply in two writes waits 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
+
+    def url(self, listener: socket.socket, *, tls: bool) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if tls else 'http'}://{host}:{listener.getsockname()[1]}"
+
+
+def tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    """Load the files of `--tls-cert` and `--tls-key`, if they were given."""
+    if certificate is None and key is None:
+        return None
+    if certificate is None or key is None:
+        raise InputError("--tls-cert and --tls-key go together. Give both.")
+    for path in (certificate, key):
+        if not path.is_file():
+            raise InputError(f"{path} doesn't exist. Check --tls-cert and --tls-key.")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InputError(
+            f"Can't use {certificate} with {key} ({getattr(error, 'reason', None) or error}). "
+            "Both must be PEM, and the key must belong to the certificate and have no password."
+        ) from None
+    return context
+
+
+async def serve(
+    app: Any,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    stop: asyncio.Event,
+    *,
+    grace_seconds: float,
+) -> None:
+    """Serve until *stop* is set, then give open requests *grace_seconds*. Takes over *listener*."""
+    import hypercorn.asyncio
+    import hypercorn.config
+
+    class Config(hypercorn.config.Config):
+        @property
+        def ssl_enabled(self) -> bool:
+            return tls is not None
+
+        def create_ssl_context(self) -> ssl.SSLContext | None:
+            return tls
+
+    config = Config()
+    config.bind = [f"fd://{listener.detach()}"]
+    config.backlog = BACKLOG
+    config.errorlog = None
+    config.include_server_header = False
+    config.graceful_timeout = grace_seconds
+    config.keep_alive_timeout = limits.KEEP_ALIVE_SECONDS
+    config.keep_alive_max_requests = 2**62
+    await hypercorn.asyncio.serve(app, config, shutdown_trigger=stop.wait, mode="asgi")
