@@ -27,3 +27,10 @@ def check(session):
 
 
 # Every other session needs more than Python, so it is declared with default=False.
+
+
+@nox.session(default=False)
+def network(session):
+    """A Job behind a firewall scores a service behind nginx. Needs root, nftables and nginx."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", "tests/kit/test_across_networks.py")
