@@ -13,12 +13,13 @@ from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import urlsplit
 
+from plural.outgoing import describe as describe
+from plural.outgoing import failures as failures
+from plural.outgoing import proxy_for
+from plural.outgoing import trusting as trusting
 from plural.protocol import channel, limits
 from plural.protocol.errors import InputError
-from plural.protocol.identity import is_local_url
-from plural.protocol.text import one_line
 
 if TYPE_CHECKING:
     import aiohttp
@@ -99,7 +100,7 @@ def request(
         headers=headers,
         allow_redirects=False,
         ssl=tls or True,
-        proxy=_proxy_for(url),
+        proxy=proxy_for(url),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence_seconds),
     )
 
@@ -113,48 +114,9 @@ def websocket(
         protocols=[protocol],
         headers=headers,
         ssl=tls or True,
-        proxy=_proxy_for(url),
+        proxy=proxy_for(url),
         max_msg_size=channel.FRAME_BYTES,
     )
-
-
-def failures() -> tuple[type[Exception], ...]:
-    """What a request raises when it gets no whole reply."""
-    import aiohttp
-
-    return (aiohttp.ClientError, OSError)
-
-
-def describe(failure: BaseException) -> str:
-    """Say why a request failed. aiohttp's own text can hold a proxy's password."""
-    import aiohttp
-
-    if isinstance(failure, aiohttp.ClientHttpProxyError):
-        return f"the proxy answered {failure.status}"
-    if isinstance(failure, aiohttp.ClientResponseError):
-        return "the reply isn't HTTP"
-    if isinstance(failure, aiohttp.InvalidURL):
-        return "the address, or the proxy's, isn't valid"
-    if isinstance(failure, aiohttp.ClientConnectorCertificateError):
-        reason = getattr(failure.certificate_error, "verify_message", "")
-        return f"its certificate isn't trusted: {reason}"
-    if isinstance(failure, TimeoutError):
-        return "it timed out"
-    return one_line(str(failure)) or type(failure).__name__
-
-
-@functools.lru_cache(maxsize=16)
-def trusting(ca_bundle: str) -> ssl.SSLContext:
-    """Trust the authorities in *ca_bundle*, beside the system's."""
-    context = ssl.create_default_context()
-    try:
-        context.load_verify_locations(ca_bundle)
-    except OSError as error:
-        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise InputError(
-            f"Can't use the CA bundle {ca_bundle}: {cause}. Name a PEM file."
-        ) from None
-    return context
 
 
 @functools.lru_cache(maxsize=64)
@@ -168,18 +130,3 @@ def trusting_only(certificate: str) -> ssl.SSLContext:
     except (ssl.SSLError, ValueError, TypeError):
         raise InputError("The request: certificate must be a certificate in PEM.") from None
     return context
-
-
-_is_local = functools.lru_cache(maxsize=256)(is_local_url)
-
-
-def _proxy_for(url: str) -> str | None:
-    if _is_local(url):
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    parts = urlsplit(url)
-    proxy = getproxies().get(parts.scheme)
-    if not proxy or proxy_bypass(parts.netloc):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"

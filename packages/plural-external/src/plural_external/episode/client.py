@@ -94,7 +94,9 @@ class Client:
                 offset += channel.FILE_CHUNK_BYTES
             reply = await asked.popleft()
             if reply.status == 404:
-                hint = suggest(path, self.start.files)
+                files = self.start.files
+                meant = [name for name in files if name.endswith(f"/{path}")]
+                hint = suggest(meant[0] if meant else path, files)
                 raise EpisodeError(f'The Task has no file "{one_line(path)}". {hint}', 404)
             write(_body(reply))
             enough -= len(reply.body)
@@ -190,7 +192,8 @@ def _checked(name: str) -> str:
     """A model may make up any name; none may break the link that other episodes share."""
     if not isinstance(name, str):
         raise TypeError(f"The name of an action or file must be text, not {type(name).__name__}.")
-    return name[:_NAME_CHARS].encode(errors="replace").decode()
+    name = name[:_NAME_CHARS]
+    return name if name.isprintable() else ascii(name)[1:-1]
 
 
 def _body(reply: Reply) -> bytes:

@@ -1,0 +1,103 @@
+"""A network that cuts connections at seeded random moments."""
+
+import asyncio
+import contextlib
+import random
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+
+from plural.external import serve
+from tests.support.processes import free_port
+from tests.support.serving import served
+from tests.support.tally import SCAN, assert_honest_success, project, run_job, tally_task
+
+MARKS = list(range(8))
+
+
+class Cutter:
+    """A TCP proxy that drops each connection, both ways, after a random number of bytes."""
+
+    def __init__(self, target, seed, most_bytes):
+        self.target, self.most_bytes = target, most_bytes
+        self.random = random.Random(seed)
+        self.cuts = 0
+
+    async def carry(self, *near):
+        far = await asyncio.open_connection("127.0.0.1", self.target)
+        left = self.random.randrange(self.most_bytes // 10, self.most_bytes)
+
+        async def pump(reader, writer):
+            nonlocal left
+            with contextlib.suppress(OSError):
+                while left > 0 and (data := await reader.read(65536)):
+                    writer.write(data[: max(left, 0)])
+                    self.cuts += 0 < left <= len(data)
+                    left -= len(data)
+            for _, end in (near, far):
+                end.close()
+
+        await asyncio.gather(pump(near[0], far[1]), pump(far[0], near[1]))
+
+    @contextlib.contextmanager
+    def listening(self):
+        port, ready, stop = free_port(), threading.Event(), threading.Event()
+
+        async def main():
+            server = await asyncio.start_server(self.carry, "127.0.0.1", port)
+            ready.set()
+            await asyncio.to_thread(stop.wait)
+            server.close()
+
+        thread = threading.Thread(target=lambda: asyncio.run(main()))
+        thread.start()
+        ready.wait()
+        try:
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            stop.set()
+            thread.join()
+
+
+def marking(episode, run):
+    for number in MARKS:
+        assert episode.act("mark", number=number) == number + 1
+    return "ok"
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_cutting_the_channel_never_doubles_an_action_or_hangs_the_job(tmp_path, seed):
+    tasks = [tally_task(f"t{number}") for number in range(40)]
+    with project(tmp_path), served(serve.app(marking)) as url:
+        cutter = Cutter(urlsplit(url).port, seed, 60_000)
+        with cutter.listening() as cut_url:
+            records = run_job(tasks, {"cut": cut_url}, transport="channel", concurrency=3)
+    assert cutter.cuts >= 3
+    assert len(records) == len(tasks)
+    for record in records:
+        marks = [action.arguments["number"] for action in record.actions]
+        assert marks == MARKS[: len(marks)]
+        if record.trial.status != "error":
+            assert_honest_success(record)
+    assert {record.trial.status for record in records} == {"completed", "error"}
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_cutting_http_calls_loses_and_doubles_nothing(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr("plural_external.episode.http_link.RESEND_PAUSES", [0] * 30)
+
+    def work(episode, run):
+        assert episode.read("task-resources/scan") == SCAN[:2000]
+        return marking(episode, run)
+
+    tasks = [tally_task(f"t{number}", {"scan": SCAN[:2000]}) for number in range(15)]
+    cutter = Cutter(free_port(), seed, 12_000)
+    with project(tmp_path), served(serve.app(work)) as url, cutter.listening() as cut_url:
+        address = {"listen": f"127.0.0.1:{cutter.target}", "public_url": cut_url}
+        records = run_job(tasks, {"cut": url}, transport="http", concurrency=3, **address)
+    assert cutter.cuts >= 15
+    assert len(records) == len(tasks)
+    for record in records:
+        assert_honest_success(record)
+        assert record.state.value["marks"] == MARKS
