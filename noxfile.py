@@ -10,7 +10,7 @@ PACKAGES = [f"--editable=packages/plural-{name}" for name in ("protocol", "runne
 
 
 def install(session, *groups, also=()):
-    """Install the three packages from this checkout, with dependency *groups*, at pinned versions."""
+    """Install the three packages from this checkout and dependency *groups*, at pinned versions."""
     wanted = nox.project.dependency_groups(PROJECT, *groups)
     session.install("--constraint=constraints.txt", *PACKAGES, *wanted, *also)
 

@@ -59,11 +59,12 @@ def key() -> None:
     click.echo(new_key())
 
 
-def _merge(into: click.Group, other: click.Group) -> None:
+def merge(into: click.Group, other: click.Group) -> None:
+    """Add the commands of *other*, joining groups of the same name."""
     for name, command in other.commands.items():
         existing = into.commands.get(name)
         if isinstance(existing, click.Group) and isinstance(command, click.Group):
-            _merge(existing, command)
+            merge(existing, command)
         else:
             into.add_command(command, name)
 
@@ -71,7 +72,7 @@ def _merge(into: click.Group, other: click.Group) -> None:
 def main() -> None:
     halves = entry_points(group="plural.commands")
     for half in halves:
-        _merge(plural, half.load())
+        merge(plural, half.load())
     missing = [extra for extra in ("runner", "external") if extra not in halves.names]
     hint = "\n\n".join(f"plural-{x} isn't installed. {install_hint(x)}" for x in missing)
     plural.epilog = hint

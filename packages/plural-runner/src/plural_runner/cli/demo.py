@@ -3,7 +3,8 @@ from pathlib import Path
 import click
 
 from plural.cli import example, json_option
-from plural_runner.cli.running import conclude, watched
+from plural_runner.cli.concluding import conclude
+from plural_runner.cli.running import watched
 from plural_runner.cli.terminal import say
 
 

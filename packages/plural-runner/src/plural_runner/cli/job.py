@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from plural.cli import echo_json, example, json_option
-from plural_runner.cli.running import conclude, given, sending_options, show, watched
+from plural_runner.cli.concluding import conclude, show
+from plural_runner.cli.running import given, sending_options, watched
 from plural_runner.cli.terminal import say, score, table
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ import click
 
 from plural.cli import echo_json, example, json_option
 from plural.protocol.text import counted
-from plural_runner.cli.running import conclude, given, sending_options, watched
+from plural_runner.cli.concluding import conclude
+from plural_runner.cli.running import given, sending_options, watched
 from plural_runner.cli.terminal import say
 
 if TYPE_CHECKING:

@@ -1,19 +1,18 @@
-"""What the commands that run Trials share: their options, Ctrl-C, and the exit code."""
+"""What the commands that run Trials share: their options, progress and Ctrl-C."""
 
 import contextlib
 import gc
 import signal
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from plural.cli import EXIT_INTERRUPTED, EXIT_UNSCORED, echo_json
+from plural.cli import EXIT_INTERRUPTED
 from plural_runner.cli.terminal import warn
 
 if TYPE_CHECKING:
     from plural_runner.job.options import Observer
-    from plural_runner.results.summary import JobResult
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,17 +76,3 @@ def watched() -> Iterator["Observer"]:
             if progress.job_id:
                 warn(f"Interrupted. To finish the Job, run: plural job resume {progress.job_id}")
             raise click.exceptions.Exit(EXIT_INTERRUPTED) from None
-
-
-def show(result: "JobResult", as_json: bool) -> None:
-    from plural_runner.cli.results import print_result
-
-    if as_json:
-        echo_json(result.to_json())
-    else:
-        print_result(result)
-
-
-def conclude(result: "JobResult", as_json: bool) -> NoReturn:
-    show(result, as_json)
-    raise click.exceptions.Exit(0 if result.fully_scored else EXIT_UNSCORED)

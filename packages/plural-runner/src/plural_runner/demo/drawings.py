@@ -104,7 +104,7 @@ def draw(sheet: str) -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
         'font-family="sans-serif" font-size="15" text-anchor="middle">',
-        f'<rect x="8" y="8" width="{width - 16}" height="{height - 16}" fill="white" stroke="black"/>',
+        f'<path d="M8 8H{width - 8}V{height - 8}H8z" fill="white" stroke="black"/>',
         *_walls(rows),
         *_openings(rows),
         *_room_names(rows),
@@ -143,7 +143,7 @@ def _openings(rows: list[str]) -> Iterator[str]:
             turn = 0 if _is_built(rows, x - 1, y) and _is_built(rows, x + 1, y) else 90
             middle = _centre(x + (len(kind) - 1) / 2), _centre(y)
             yield f'<g transform="translate{middle} rotate({turn})" fill="none" stroke="black">'
-            yield from _symbol(kind)
+            yield from (f'<path d="{outline}"/>' for outline in _symbol(kind))
             yield "</g>"
             if kind != "w":
                 number += 1
@@ -153,14 +153,15 @@ def _openings(rows: list[str]) -> Iterator[str]:
 
 
 def _symbol(kind: str) -> Iterator[str]:
+    """Yield the outlines of a window, two sliding panels, or each leaf with its swing."""
     full, half = _CELL, _CELL // 2
     if kind == "w":
-        yield f'<path d="M-{half} -4h{full}v8h-{full}zv4h{full}"/>'
+        yield f"M-{half} -4h{full}v8h-{full}zv4h{full}"
     elif kind == "s":
-        yield f'<path d="M-{half} -4h{half + 4}v4h-{half + 4}zM{half} 4h-{half + 4}v-4h{half + 4}z"/>'
+        yield f"M-{half} -4h{half + 4}v4h-{half + 4}zM{half} 4h-{half + 4}v-4h{half + 4}z"
     else:
         for hinge, side in [(-half, 1)] if kind == "d" else [(-full, 1), (full, -1)]:
-            yield f'<path d="M{hinge} 0v-{full}a{full} {full} 0 0 {int(side > 0)} {side * full} {full}"/>'
+            yield f"M{hinge} 0v-{full}a{full} {full} 0 0 {int(side > 0)} {side * full} {full}"
 
 
 def _room_names(rows: list[str]) -> Iterator[str]:

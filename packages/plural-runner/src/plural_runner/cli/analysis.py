@@ -1,0 +1,5 @@
+"""Commands that compare and export results."""
+
+import click
+
+commands = click.Group()

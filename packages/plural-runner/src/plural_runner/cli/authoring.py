@@ -1,0 +1,5 @@
+"""Commands that write and check a project."""
+
+import click
+
+commands = click.Group()

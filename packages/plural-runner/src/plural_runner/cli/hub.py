@@ -1,0 +1,5 @@
+"""Commands that serve or call a hub."""
+
+import click
+
+commands = click.Group()
