@@ -22,7 +22,7 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.env = {hub.URL_VARIABLE: self.url, hub.KEY_VARIABLE: API_KEY}
-        self.paths, self.batches, self.agents = [], [], {}
+        self.paths, self.batches, self.agents, self.tracers = [], [], {}, []
         # Each is (status, body) or (status, body, headers), given in place of the next reply.
         self.replies = []
         # Clear it to hold every request.
@@ -36,7 +36,8 @@ class Collector(ThreadingHTTPServer):
     def tracer(self, **tracing):
         agent = {"name": "bot", "version": "1.0", "model": "acme/bot"}
         fields = {"agent": agent, "plural": {"api_url": self.url}, "tracing": tracing}
-        return Tracer(codec.structure(fields, Config))
+        self.tracers.append(Tracer(codec.structure(fields, Config)))
+        return self.tracers[-1]
 
     def finished(self, tracer):
         assert tracer.flush(60)
@@ -100,6 +101,8 @@ def collector(monkeypatch, tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         yield server
         server.open.set()
+        for tracer in server.tracers:
+            tracer.flush(60)
         server.shutdown()
 
 

@@ -136,7 +136,8 @@ class Config:
         """Return the keys that this process holds, in each form that could reach a trace."""
         names = (self.plural.api_key, hub.KEY_VARIABLE, signing.SERVICE_KEY_VARIABLE)
         keys = " ".join(os.environ.get(name, "") for name in (*names, self.agent.secret_name))
-        return [*keys.split(), *keys.replace(signing.KEY_PREFIX, "").replace("=", " ").split()]
+        bare = [key.removeprefix(signing.KEY_PREFIX) for key in keys.split()]
+        return list(filter(None, [*keys.split(), *bare, *(key.rstrip("=") for key in bare)]))
 
 
 def find() -> Path | None:

@@ -20,7 +20,7 @@ _MAX_OPEN_ROOTS = 10_000
 
 # Set as each call starts, for the other adapters that will see the same call.
 _latest: ContextVar["weakref.ref[Visit] | None"] = ContextVar("plural_langchain", default=None)
-finders["langchain"] = lambda: (reference := _latest.get()) and reference()
+finders["langchain"] = lambda: reference() if (reference := _latest.get()) else None
 
 
 @dataclass(slots=True)
@@ -101,9 +101,9 @@ class PluralCallbackHandler(BaseCallbackHandler):
     def on_tool_end(self, output: Any, **event: Any) -> None:
         if (node := self._nodes.get(event["run_id"])) and node.request:
             message = _tool_message(output, node.request["call_id"])
-            failed = message is not None and message.status == "error"
+            error = message.text if message and message.status == "error" else None
             result = message.content if message else None if _is_command(output) else output
-            node.visit.run.tool(**node.request, result=result, error=result if failed else None)
+            node.visit.run.tool(**node.request, result=result, error=error)
         # A tool's result is not the agent's answer.
         self._end(event["run_id"])
 

@@ -62,7 +62,7 @@ def model_call(attributes: Attributes, *, is_cut: bool) -> dict[str, Any]:
     history = _messages(
         attributes, "gen_ai.input.messages", "gen_ai.prompt.", "llm.input_messages."
     )
-    output = _messages(
+    output: Any = _messages(
         attributes, "gen_ai.output.messages", "gen_ai.completion.", "llm.output_messages."
     )
     usage: Any = {name: _first(attributes, *keys) for name, keys in _USAGE.items()}

@@ -81,7 +81,7 @@ def _pair(
 def _join(act: Call, call: Call) -> None:
     act.step["tool_calls"] = []
     call.acted = True
-    if call.result is None:
+    if call.result is None or not call.ran:
         call.result = act.result
     if not call.arguments:
         call.arguments = act.arguments

@@ -145,7 +145,8 @@ class Censor:
             spans += (found.span() for found in pattern.finditer(text) if found[0])
         if not spans:
             return text
-        kept, end = [], 0
+        kept: list[str] = []
+        end = 0
         for start, stop in sorted([*spans, *_occurrences([REDACTED], text)]):
             if start >= end:
                 kept += (text[end:start], REDACTED)

@@ -35,10 +35,11 @@ class Transcript:
         self._by_name: dict[str, list[Call]] = defaultdict(list)
         self._asked: dict[tuple[Any, ...], list[Call]] = defaultdict(list)
         self._newest_reply: Piece | None = None
-        # The input that was read last, what it has shown so far, and the calls behind its ids.
+        # The input that was read last, what it has shown so far, and the calls in it that still
+        # await a result, each with the id that it has there.
         self._history = b""
         self._shown: dict[Any, int] = {}
-        self._ids: dict[str, Call] = {}
+        self._awaiting: list[tuple[str, Call]] = []
 
         taken = []
         for self._position, event in enumerate(replies.merged(events)):
@@ -67,7 +68,7 @@ class Transcript:
         elif not (isinstance(value, list) and value and all(map(messages.is_message, value))):
             plain = isinstance(value, str) or messages.is_message(value)
             value = value if plain else event.value.decode()
-        self._history, self._shown, self._ids = b"", {}, {}
+        self._history, self._shown, self._awaiting = b"", {}, []
         first = not self.steps
         self._absorb(messages.read(value), timestamp(event.at))
         if first and len(self.steps) == 1:
@@ -94,8 +95,9 @@ class Transcript:
                 self._newest_reply = piece
         for asked in reply.calls:
             self._remember(self._adopt(asked, step) or self._call(asked, step))
-        for answered in reply.results:
-            self._shown_result(answered, now)
+        results = dict(reply.results)
+        for call in step.get("tool_calls", ()) if results else ():
+            call.result = results.get(call.id)
 
     def _unread(self, history: bytes) -> list[Piece]:
         """Return the pieces of *history*, skipping a start that is the whole previous one."""
@@ -104,7 +106,7 @@ class Transcript:
             return []
         if previous[-1:] == b"]" and history.startswith(previous[:-1] + b","):
             return messages.read(values.restore(b"[" + history[len(previous) :]))
-        self._shown, self._ids = {}, {}
+        self._shown, self._awaiting = {}, []
         return messages.read(values.restore(history))
 
     def _absorb(self, pieces: list[Piece], now: str) -> None:
@@ -155,13 +157,14 @@ class Transcript:
                 copied["is_copied_context"] = True
                 self.steps.append(copied)
             self._remember(call := self._call(asked, copied))
-        self._ids[asked.id] = call
+        if self._awaiting and self._awaiting[-1][1].step is not call.step:
+            # An earlier turn's call that got no result must not take this one's.
+            self._awaiting = [one for one in self._awaiting[-_RECENT:] if one[0] != asked.id]
+        self._awaiting.append((asked.id, call))
         return copied
 
     def _shown_result(self, answered: Answered, now: str) -> None:
-        # With history kept on the provider's side, a result comes without its call.
-        latest = (c for c in reversed(self.calls[-_RECENT:]) if c.id == answered.id)
-        if call := self._ids.get(answered.id) or next(latest, None):
+        if call := self._call_answered(answered.id):
             if call.result is None and call.error is None:
                 call.result = answered.content
             return
@@ -171,6 +174,17 @@ class Transcript:
             step = {"source": "agent", "timestamp": now, "message": "", "is_copied_context": True}
             self.steps.append(step)
             self._call(Asked(answered.id, "tool", {}), step).result = answered.content
+
+    def _call_answered(self, call_id: str) -> Call | None:
+        for index, (shown_id, _) in enumerate(self._awaiting):
+            if shown_id == call_id:
+                return self._awaiting.pop(index)[1]
+        # With history kept on the provider's side, a result comes without its call.
+        for call in reversed(self.calls[-_RECENT:]):
+            if call.id == call_id:
+                return call
+        # OpenLLMetry gives a Responses call the wrong id, which leaves only their order.
+        return self._awaiting.pop(0)[1] if self._awaiting else None
 
     @staticmethod
     def _keys(call_id: str, name: str, arguments: dict[str, Any]) -> list[tuple[Any, ...]]:

@@ -89,8 +89,10 @@ class Writer:
         self._log()
         return sent and earlier == self.dropped
 
-    def close(self) -> None:
-        self.flush(EXIT_SECONDS)
+    def close(self, timeout: float) -> None:
+        if self._queue or self._uploading:
+            http.background_loop().set_default_executor(_InlineExecutor())
+        self.flush(timeout)
         with self._changed:
             self._drop(len(self._queue) + self._uploading, "the process ended first")
             self._queue.clear()
@@ -240,10 +242,9 @@ class _InlineExecutor(ThreadPoolExecutor):
 
 @atexit.register
 def _close_all() -> None:
+    deadline = time.monotonic() + EXIT_SECONDS
     for writer in list(_writers):
-        if writer._queue or writer._uploading:
-            http.background_loop().set_default_executor(_InlineExecutor())
-        writer.close()
+        writer.close(max(0, deadline - time.monotonic()))
 
 
 def _close_with_worker_process(writer: Writer) -> None:

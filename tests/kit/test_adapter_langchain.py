@@ -1,0 +1,224 @@
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+from langchain_core.language_models import FakeListLLM
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import InjectedToolCallId, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import InjectedState
+from langgraph.types import Command, interrupt
+from openai import BadRequestError
+
+from plural.external import tracer as file_tracer
+from plural.external.langchain import PluralCallbackHandler
+from plural.protocol.errors import InputError
+from plural_external.tracing.answers import final_answer
+from plural_external.tracing.tracer import episode_tracer
+from tests.support.frameworks import assert_two_lookups, chat_model, graph, lookup, two_lookups
+from tests.support.openai_stub import MODEL, Reply, call, openai_stub, refuse, say
+from tests.support.tracing import episode_run, facts, model_steps, said, text, tool_uses, valid
+
+
+@pytest.fixture
+def tracer(collector):
+    return collector.tracer()
+
+
+@pytest.fixture
+def config(tracer):
+    handler = PluralCallbackHandler(tracer)
+    handler.raise_error = True
+    yield {"callbacks": [handler]}
+    assert not handler._nodes
+
+
+def asking(question="A"):
+    return {"messages": [("user", question)]}
+
+
+@pytest.mark.parametrize("responses", [False, True])
+@pytest.mark.parametrize("how", ["invoke", "ainvoke", "stream", "astream"])
+async def test_graph_becomes_one_trace(collector, tracer, config, how, responses):
+    with openai_stub(two_lookups) as stub:
+        start = getattr(graph(stub, use_responses_api=responses), how)
+        if how == "invoke":
+            start(asking(), config)
+        elif how == "ainvoke":
+            await start(asking(), config)
+        elif how == "stream":
+            list(start(asking(), config, stream_mode="messages"))
+        else:
+            [_ async for _ in start(asking(), config, stream_mode="messages")]
+    assert bool(stub.requests[0].body.get("stream")) == how.endswith("stream")
+    trace = collector.only(tracer)
+    assert_two_lookups(trace)
+    for step in model_steps(trace):
+        assert (step["model_name"], step["metrics"]["cached_tokens"]) == (MODEL, 40)
+        assert step["metrics"]["extra"]["latency_ms"] > 0
+
+
+async def test_100_concurrent_runs_through_one_handler_each_hold_their_own_steps(
+    collector, tracer, config
+):
+    with openai_stub(two_lookups) as stub, ThreadPoolExecutor(20) as pool:
+        agent = graph(stub)
+        threaded = pool.map(lambda n: agent.invoke(asking(f"Q{n}-"), config), range(20))
+        await asyncio.gather(*(agent.ainvoke(asking(f"Q{n}-"), config) for n in range(20, 100)))
+        list(threaded)
+    traces = {said(trace)[0][1]: trace for trace in collector.finished(tracer)}
+    assert len(collector.traces) == 100
+    for number in range(100):
+        assert_two_lookups(traces[f"Q{number}-"], f"Q{number}-")
+
+
+def test_batch_is_one_run_for_each_input(collector, tracer, config):
+    with openai_stub(lambda request: say(request.question.upper())) as stub:
+        (chat_model(stub) | (lambda reply: {"answer": reply.text})).batch(["a", "b"], config)
+    assert sorted(map(said, collector.finished(tracer))) == [
+        [("user", letter), ("agent", letter.upper())] for letter in "ab"
+    ]
+
+
+def test_bare_model_or_tool_is_a_run_of_its_own(collector, tracer, config):
+    with openai_stub([say("Hello.", reasoning="A greeting.")]) as stub:
+        reply = chat_model(stub, use_responses_api=True).invoke("Hi.", config)
+    FakeListLLM(responses=["Text."]).invoke("A prompt.", config)
+    tool(lookup).invoke({"order": "A"}, config)
+    chat, completion, used = collector.finished(tracer)
+    assert said(chat) == [("user", "Hi."), ("agent", "Hello.")]
+    assert chat["steps"][1]["reasoning_content"] == "A greeting."
+    assert final_answer(reply) == facts(chat)["answer"] == "Hello."
+    assert said(completion) == [("user", "A prompt."), ("agent", "Text.")]
+    assert tool_uses(used) == [("lookup", {"order": "A"}, "A shipped")]
+
+
+@pytest.mark.parametrize("key", ["output", "answer", "result"])
+def test_chain_s_answer_is_its_output_answer_or_result(collector, tracer, config, key):
+    chain = RunnableLambda(lambda given: {**given, key: "42"})
+    chain.invoke({"question": "Why?", "notes": "private"}, config)
+    assert said(collector.only(tracer)) == [("user", "Why?"), ("agent", "42")]
+
+
+def test_state_gives_its_last_ai_message_or_its_structured_response():
+    with openai_stub(two_lookups) as stub:
+        state = graph(stub).invoke(asking())
+        wrapped = graph(stub).invoke(asking(), version="v2")
+    assert final_answer(state) == final_answer(wrapped) == "Both of A shipped."
+    assert final_answer({**state, "structured_response": {"n": 2}}) == {"n": 2}
+    assert final_answer({"reply": AIMessage("Hi.")}) == {"reply": "Hi."}
+
+
+def test_model_error_fails_the_run_and_a_handled_tool_error_does_not(collector, tracer, config):
+    script = [call("lookup", order="lost"), say("Sorry."), refuse(400, "Too long.")]
+    with openai_stub(script) as stub:
+        graph(stub).invoke(asking(), config)
+        with pytest.raises(BadRequestError):
+            graph(stub).invoke(asking(), config)
+    recovered, failed = collector.finished(tracer)
+    assert tool_uses(recovered) == [("lookup", {"order": "lost"}, "LookupError: no such order")]
+    assert facts(recovered)["status"] == "completed"
+    assert facts(failed)["status"] == "failed"
+    assert "Too long." in facts(failed)["error"]
+    assert model_steps(failed)[0]["model_name"] == "m"
+
+
+def test_interrupt_is_not_a_failure_and_its_tool_counts_once(collector, tracer, config):
+    def refund(order: str) -> str:
+        """Refund an order."""
+        return f"refunded, {interrupt('May I?')}"
+
+    config = {**config, "configurable": {"thread_id": "1"}}
+    with openai_stub([call("refund", order="A"), say("Refunded.")] * 2) as stub:
+        agent = graph(stub, [refund], checkpointer=InMemorySaver())
+        agent.invoke(asking(), config)
+        agent.invoke(Command(resume="approved"), config)
+        agent = graph(stub, [refund], checkpointer=InMemorySaver())
+        with episode_run(tracer).activate() as episode:
+            agent.invoke(asking(), config)
+            agent.invoke(Command(resume="approved"), config)
+    paused, resumed = collector.finished(tracer)
+    assert [facts(trace)["status"] for trace in (paused, resumed)] == ["completed"] * 2
+    assert "error" not in text(paused)
+    for trace in (resumed, valid(episode.document())):
+        assert tool_uses(trace) == [("refund", {"order": "A"}, "refunded, approved")]
+
+
+def test_abandoned_stream_ends_its_run(collector, tracer, config):
+    with openai_stub(two_lookups) as stub:
+        stream = graph(stub).stream(asking(), config)
+        next(stream)
+        stream.close()
+    assert facts(collector.only(tracer))["status"] == "completed"
+
+
+async def test_cancelled_graph_is_a_failed_run(collector, tracer, config):
+    waiting = asyncio.Event()
+
+    async def wait() -> str:
+        """Wait."""
+        waiting.set()
+        return await asyncio.Future()
+
+    with openai_stub([call("wait")]) as stub:
+        task = asyncio.create_task(graph(stub, [tool(wait)]).ainvoke(asking(), config))
+        await waiting.wait()
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+    assert facts(collector.only(tracer))["error"].startswith("CancelledError")
+
+
+def test_injected_state_stays_out_and_a_command_gives_its_message(collector, tracer, config):
+    def note(
+        words: list[str],
+        state: Annotated[dict, InjectedState],
+        id: Annotated[str, InjectedToolCallId],
+    ) -> Command:
+        """Take a note."""
+        words.append("changed")
+        return Command(update={"messages": [ToolMessage("noted", tool_call_id=id)]})
+
+    with openai_stub([call("note", words=["a"]), say("Done.")]) as stub:
+        graph(stub, [note]).invoke(asking(), config)
+    assert tool_uses(collector.only(tracer)) == [("note", {"words": ["a"]}, "noted")]
+
+
+async def test_handler_with_no_tracer_or_file_records_into_the_episode(collector):
+    run = episode_run(episode_tracer(), "move", input="A")
+
+    def move(by: int) -> str:
+        """Move."""
+        run.action("move", {"by": by}, "moved")
+        return "moved"
+
+    turns = [Reply(calls=[("move", {"by": by}, "same") for by in (1, "far")]), call("move", by=1)]
+    with openai_stub([*turns, say("There.")]) as stub, run.activate():
+        await graph(stub, [move]).ainvoke(asking(), {"callbacks": [PluralCallbackHandler()]})
+    trace = valid(run.document())
+    assert facts(trace)["status"] == "in_progress"
+    assert tool_uses(trace) == [("move", {"by": 1}, "moved")] * 2
+    assert said(trace)[:2] == [("user", "A"), ("system", "")]
+    assert collector.paths == []
+
+
+def test_handler_uses_the_config_file_and_stops_start_up_on_a_mistake(collector):
+    Path("plural-agent.yaml").write_text("agent: {nam: bot}")
+    with pytest.raises(InputError, match="line 1"):
+        PluralCallbackHandler()
+    settings = {"agent": {"name": "bot"}, "plural": {"api_url": collector.url}}
+    Path("plural-agent.yaml").write_text(json.dumps(settings))
+    tool(lookup).invoke({"order": "A"}, {"callbacks": [PluralCallbackHandler()]})
+    assert collector.only(file_tracer())
+
+
+def test_graph_inside_a_run_by_hand_joins_it(collector, tracer, config):
+    with openai_stub(two_lookups) as stub, tracer.run("A") as run:
+        graph(stub).invoke(asking(), config)
+        run.metadata(after=True)
+    trace = collector.only(tracer)
+    assert_two_lookups(trace)
+    assert facts(trace)["metadata"] == {"after": True}
