@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from plural.external import serve
+from plural_external.episode import http_link
 from tests.support.processes import free_port
 from tests.support.serving import served
 from tests.support.tally import SCAN, assert_honest_success, project, run_job, tally_task
@@ -85,7 +86,7 @@ def test_cutting_the_channel_never_doubles_an_action_or_hangs_the_job(tmp_path, 
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_cutting_http_calls_loses_and_doubles_nothing(tmp_path, seed, monkeypatch):
-    monkeypatch.setattr("plural_external.episode.http_link.RESEND_PAUSES", [0] * 30)
+    monkeypatch.setattr(http_link, "RESEND_PAUSES", [0] * 30)
 
     def work(episode, run):
         assert episode.read("task-resources/scan") == SCAN[:2000]
@@ -101,3 +102,18 @@ def test_cutting_http_calls_loses_and_doubles_nothing(tmp_path, seed, monkeypatc
     for record in records:
         assert_honest_success(record)
         assert record.state.value["marks"] == MARKS
+
+
+def test_slow_action_outlasts_every_timeout_and_counts_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(http_link, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(http_link, "SLOW_SECONDS", 0.05)
+    monkeypatch.setattr(http_link, "RESEND_PAUSES", ())
+
+    def work(episode, run):
+        assert episode.act("mark", number=7, seconds=0.5) == 1
+        return "ok"
+
+    with project(tmp_path), served(serve.app(work)) as url:
+        (record,) = run_job([tally_task("slow")], {"vendor": url}, transport="http")
+    assert_honest_success(record)
+    assert record.state.value["marks"] == [7]

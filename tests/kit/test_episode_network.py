@@ -119,9 +119,19 @@ def test_action_that_gets_no_reply_is_resent_under_the_same_key(server):
     assert second != first[0]
 
 
-def test_resending_stops_with_a_clear_error(server):
+def test_resending_stops_with_a_clear_error_and_the_caller_may_try_again(server):
+    episode = episode_of(server(*["drop"] * 4))
     with pytest.raises(JobUnreachableError, match="Can't reach the Job"):
-        episode_of(server(*["drop"] * 4)).finish("12")
+        episode.finish("12")
+    episode.finish("12")
+    assert episode.done
+
+
+def test_answer_that_is_refused_becomes_giving_up(server):
+    job = server(413)
+    with pytest.raises(EpisodeError, match="413"):
+        episode_of(job).finish("12")
+    assert [seen.path for seen in job.seen] == ["/finish", "/finish"]
 
 
 def test_redirect_is_not_followed(server):

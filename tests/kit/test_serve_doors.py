@@ -238,6 +238,23 @@ async def test_refused_trace_does_not_stop_the_answer_and_nothing_is_sent_twice(
     assert sent == [("trace", None), ("finish", "mine")]
 
 
+async def test_trace_in_progress_is_sent_while_work_goes_on(tmp_path):
+    (tmp_path / "config.yaml").write_text(CONFIG.replace("false,", "false, flush: 'steps:1',"))
+    seen = threading.Event()
+
+    def work(episode, run):
+        run.tool("measure", result=12)
+        seen.wait()
+
+    with served(serve.app(work, tracer=Tracer(tmp_path / "config.yaml"))) as url:
+        async with dialled(url) as line:
+            await line.start(1)
+            while (parcel := await line.next())[0]["op"] != "trace":
+                pass
+            seen.set()
+    assert atif.read(parcel[1]).facts().in_progress
+
+
 def test_endpoint_without_a_key_serves_nobody_and_says_why(monkeypatch):
     monkeypatch.delenv("PLURAL_SIGNING_KEY")
     app = FastAPI()

@@ -6,16 +6,22 @@ Each scenario is an agent that checks what it sees and then answers "ok".
 import asyncio
 import contextlib
 import inspect
-import itertools
 import tempfile
 from datetime import UTC, datetime
 
 import pytest
-from fastapi import FastAPI
+from fastapi import BackgroundTasks, FastAPI, Request
 from starlette.applications import Starlette
 from starlette.routing import Route, WebSocketRoute
 
-from plural.external import EpisodeClosedError, EpisodeError, serve
+from plural.external import (
+    AsyncEpisode,
+    Episode,
+    EpisodeClosedError,
+    EpisodeError,
+    serve,
+    verify_request,
+)
 from plural.protocol import limits
 from plural.protocol.errors import InputError
 from tests.support.processes import wait_until
@@ -191,7 +197,7 @@ def records(request, tmp_path_factory):
             urls |= {f"{server}-{path[1:]}": url + path for path in apps}
         tasks = [tally_task(name, FILES) for name in SCENARIOS]
         found = run_job(tasks, urls, transport=request.param, concurrency=2)
-        assert len(found) == len(list(itertools.product(tasks, urls))) == 12 * len(SCENARIOS)
+        assert len(found) == 12 * len(SCENARIOS)
         return found
 
 
@@ -257,3 +263,24 @@ def test_fault_of_the_app_closes_the_episode_without_its_text(records):
     for record in records.of("jams"):
         assert (record.trial.status, record.trial.score) == ("error", None)
         assert "jammed" not in wait_until(lambda r=record: AFTERWARDS.get(r.trial.episode_id), 10)
+
+
+@pytest.mark.parametrize("kind", [Episode, AsyncEpisode])
+def test_hand_written_service_trusts_the_jobs_self_signed_certificate(tmp_path, kind):
+    async def work(episode):
+        assert episode.start.urls.actions.startswith("https://")
+        assert await episode.read(SCAN_PATH) == SCAN
+        await episode.trace(OWN_TRACE)
+        await episode.finish("ok")
+
+    app = FastAPI()
+
+    @app.post("/")
+    async def start(request: Request, background: BackgroundTasks):
+        message = verify_request(await request.body(), request.headers)
+        if message.type == "episode.start":
+            background.add_task(work, Either(kind(message)))
+
+    with project(tmp_path), served(app) as url:
+        (record,) = run_job([tally_task("tls", FILES)], {"vendor": url}, tls_self_signed=True)
+    assert_honest_success(record)

@@ -14,6 +14,8 @@ from tests.support.tally import assert_honest_success, project, run_job, tally_t
 SERVICE = """
 import os, pathlib, time
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.routing import Route, WebSocketRoute
 from plural.external import serve
 
@@ -32,7 +34,8 @@ seconds = float(os.environ["SHUTDOWN_SECONDS"])
 app = serve.app(work, shutdown_seconds=seconds)
 endpoint = serve.endpoint(work, shutdown_seconds=seconds)
 routes = [Route("/", endpoint, methods=["POST"]), WebSocketRoute("/", endpoint.channel)]
-host = Starlette(routes=routes)
+passing = Middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_next(request))
+host = Starlette(routes=routes, middleware=[passing])
 """
 
 
@@ -45,7 +48,7 @@ def service(folder, server, target, seconds):
     return f"http://127.0.0.1:{port}/", listening(command, port, cwd=folder, env=env)
 
 
-@pytest.mark.parametrize(("server", "target"), [("uvicorn", "host"), ("hypercorn", "app")])
+@pytest.mark.parametrize(("server", "target"), [("uvicorn", "app"), ("hypercorn", "host")])
 async def test_stopping_service_refuses_new_starts_and_finishes_the_running_ones(
     tmp_path, server, target
 ):

@@ -4,6 +4,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 from fastapi import BackgroundTasks, FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
 
 from plural.external import Episode, serve, verify_request
 from plural.protocol import signing
@@ -59,6 +60,18 @@ def test_wrong_key_is_explained(url, monkeypatch, transport):
     done = try_("Measure.", "--url", url, "--transport", transport)
     assert done.exit_code == 1
     assert "same PLURAL_SIGNING_KEY" in done.output
+
+
+@pytest.mark.parametrize("transport", ["http", "channel"])
+def test_redirect_is_not_followed(url, transport):
+    async def moved(scope, receive, send):
+        if scope["type"] != "lifespan":
+            await RedirectResponse(url)(scope, receive, send)
+
+    with served(moved) as address:
+        assert (
+            "follows no redirect" in try_("Hi.", "--url", address, "--transport", transport).output
+        )
 
 
 def test_dead_or_silent_service_is_explained(monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import time
 from pathlib import Path
 
 import pytest
@@ -37,8 +38,9 @@ class Tally(App[Marks]):
         return "empty"
 
     @action
-    def mark(self, number: int = 0) -> int:
+    def mark(self, number: int = 0, seconds: float = 0) -> int:
         """Add a mark, and return how many there are."""
+        time.sleep(seconds)
         if number < 0:
             raise ActionError("No negative marks.")
         self.state.marks.append(number)

@@ -9,9 +9,9 @@ import functools
 import os
 import ssl
 import threading
-from collections.abc import Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plural.outgoing import describe as describe
@@ -105,18 +105,31 @@ def request(
     )
 
 
-def websocket(
+@asynccontextmanager
+async def websocket(
     url: str, *, protocol: str, headers: Mapping[str, str], tls: ssl.SSLContext | None = None
-) -> "AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse[Any]]":
-    """Dial the WebSocket at an http or https *url*, on the background loop."""
-    return _background().session.ws_connect(
-        url,
-        protocols=[protocol],
-        headers=headers,
-        ssl=tls or True,
-        proxy=proxy_for(url),
-        max_msg_size=channel.FRAME_BYTES,
-    )
+) -> "AsyncIterator[aiohttp.ClientWebSocketResponse[Any]]":
+    """Dial the WebSocket at an http or https *url*, following no redirect."""
+    import aiohttp
+
+    async def refuse(_: Any, __: Any, redirect: aiohttp.TraceRequestRedirectParams) -> None:
+        reply = redirect.response
+        raise aiohttp.WSServerHandshakeError(reply.request_info, (), status=reply.status)
+
+    hooks = aiohttp.TraceConfig()
+    hooks.on_request_redirect.append(refuse)
+    async with (
+        aiohttp.ClientSession(trace_configs=[hooks]) as session,
+        session.ws_connect(
+            url,
+            protocols=[protocol],
+            headers=headers,
+            ssl=tls or True,
+            proxy=proxy_for(url),
+            max_msg_size=channel.FRAME_BYTES,
+        ) as socket,
+    ):
+        yield socket
 
 
 @functools.lru_cache(maxsize=64)

@@ -125,29 +125,34 @@ class Client:
         """End with *answer*, or return None if the episode has its ending already."""
         if self.has_ended:
             return None
-        answer = final_answer(answer)
-        body = _encode({"response": answer}, "The answer")
-        jsontext.parse(body, what="The answer", limit=limits.ANSWER_BYTES)
+        finish = {"response": final_answer(answer)}
+        body = _encode(finish, "The answer")
+        jsontext.check_limits(finish, body, what="The answer", limit=limits.ANSWER_BYTES)
         if not self._ending.acquire(blocking=False):
             return None
         if self.run:
-            self.run.finish(answer)
+            self.run.finish(finish["response"])
         return Ending(self._own_trace(), body)
 
     def gave_up(self, why: BaseException | str) -> Ending | None:
         if not self._ending.acquire(blocking=False):
             return None
-        error = why if isinstance(why, BaseException) else EpisodeError(why)
-        reason = why if isinstance(why, str) else f"{type(why).__name__}: {why}"
         if self.run:
-            self.run.fail(error)
-            reason = self.run.error_text(error)
-        reason = shorten(reason, _REASON_CHARS).encode(errors="replace").decode()
+            self.run.fail(why)
+        reason = shorten(self.run.error_text(why) if self.run else values.text(why), _REASON_CHARS)
         return Ending(self._own_trace(), messages.Finish(error=reason).encode())
 
     async def end(self, wait: Wait, ending: Ending | None) -> None:
         if ending is None:
             raise EpisodeClosedError("The episode has finished already. Finish it only once.")
+        try:
+            await self._send_ending(wait, ending)
+        except (JobUnreachableError, asyncio.CancelledError):
+            self._ending.release()  # The Job may still be waiting, so allow another try.
+            raise
+        self.done = True
+
+    async def _send_ending(self, wait: Wait, ending: Ending) -> None:
         if ending.trace:
             await self._report(wait, ending.trace)
         reply = await self.send(wait, {"op": "finish"}, ending.finish)
@@ -155,7 +160,6 @@ class Client:
             reason = f"The answer was refused. {messages.refusal_reason(reply.body)}"
             await self.send(wait, {"op": "finish"}, messages.Finish(error=reason).encode())
         _body(reply)
-        self.done = True
 
     def _own_trace(self) -> bytes | None:
         document = self.run.document() if self.run and not self._traced_by_hand else None

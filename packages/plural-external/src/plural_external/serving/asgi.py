@@ -1,5 +1,6 @@
 """The doors of a service: a signed POST, and a signed WebSocket at the same address."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypedDict, Unpack, cast
 
@@ -119,12 +120,18 @@ async def _post(service: Service, request: Request, ca_bundle: CaBundle) -> Resp
         return web.response(_TOO_LARGE)
     if refusal := service.refusal_of(body, request.headers):
         return web.response(refusal)
+    service.shutdown.watch_hypercorn(request.scope)
     first_reply = Awaited()
     episode = service.take(body, lambda start: HttpLink(start, ca_bundle), first_reply.resolve)
     response = web.response(await first_reply, service.headers)
     if episode and not episode.done():
-        response.background = BackgroundTask(service.shutdown.hold, episode)
+        response.background = BackgroundTask(_outlast, episode)
     return response
+
+
+async def _outlast(episode: asyncio.Task[None]) -> None:
+    """Keep the request's handler alive, since a stopping server waits for its handlers."""
+    await asyncio.wait([episode])
 
 
 async def _upgrade(service: Service, socket: WebSocket) -> None:
@@ -134,7 +141,7 @@ async def _upgrade(service: Service, socket: WebSocket) -> None:
     if not refusal and service.shutdown.begun:
         refusal = STOPPING
     if not refusal:
-        service.shutdown.watch_hypercorn()
+        service.shutdown.watch_hypercorn(socket.scope)
         headers = [(k.lower().encode(), v.encode()) for k, v in service.headers.items()]
         await socket.accept(channel.SUBPROTOCOL, headers)
         await Channel(socket, service).run()

@@ -130,7 +130,9 @@ class Service:
         except asyncio.CancelledError as error:
             ending = client.gave_up(str(error) or (STOPPED if task.cancelling() else error))
             patience = FAREWELL_SECONDS
-        except Exception as error:
+        except (GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:
             ending = _failed(client, error)
         finally:
             self._working -= 1
@@ -155,11 +157,8 @@ class Service:
         )
         if not self._is_async:
             return await in_thread(functools.partial(self._attempt_blocking, client, run))
-        try:
-            with run.activate():
-                result = await self._work(AsyncEpisode._of(client), run)
-        except SystemExit as error:
-            return _failed(client, error)
+        with run.activate():
+            result = await self._work(AsyncEpisode._of(client), run)
         return client.answered(result)
 
     def _attempt_blocking(self, client: Client, run: Run) -> Ending | None:

@@ -5,12 +5,13 @@ hypercorn has cancelled every handler. So each is met earlier, in its own way.
 """
 
 import asyncio
-import inspect
+import contextlib
 import signal
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+
+from starlette.types import Scope
 
 # Time to tell the Job about the episodes that had to be cut short.
 FAREWELL_SECONDS = 3
@@ -28,11 +29,11 @@ class Shutdown:
         self.finished: asyncio.Future[None] = self.loop.create_future()
         self._seconds = seconds
         self._draining: asyncio.Task[None] | None = None
-        self._watching: asyncio.Task[Any] | None = None
+        self._watching: asyncio.Task[None] | None = None
+        self._has_looked = False
         if threading.current_thread() is threading.main_thread():
             self._delay(signal.SIGTERM)
             self._delay(signal.SIGINT)
-        self.watch_hypercorn()
 
     def begin(self) -> None:
         self.begun = True
@@ -73,32 +74,27 @@ class Shutdown:
 
         signal.signal(number, ours)
 
-    def watch_hypercorn(self) -> None:
-        """hypercorn's workers get no signal, so follow the stream that is calling us, if any.
+    def watch_hypercorn(self, scope: Scope) -> None:
+        """hypercorn's workers get no signal, so follow its task for the request *scope*, if any.
 
         None of this is its public API. Should it change, episodes get only `--graceful-timeout`.
         """
-        frame = inspect.currentframe()
-        while frame and not self._watching:
-            if frame.f_globals.get("__name__") == "hypercorn.asyncio.task_group":
-                try:
-                    stream = frame.f_locals["send"].__self__
-                    config, stopping = stream.config, stream.context.terminated
-                except (KeyError, AttributeError):
+        if self._has_looked:
+            return
+        self._has_looked = True
+        for task in asyncio.all_tasks():
+            frame = getattr(task.get_coro(), "cr_frame", None)
+            if frame is None or frame.f_globals.get("__name__") != "hypercorn.asyncio.task_group":
+                continue
+            with contextlib.suppress(KeyError, AttributeError):
+                stream = frame.f_locals["send"].__self__
+                if stream.server == scope.get("server"):
+                    needed = self._seconds + FAREWELL_SECONDS + 1
+                    stream.config.graceful_timeout = max(stream.config.graceful_timeout, needed)
+                    stopping = stream.context.terminated
+                    self._watching = self.loop.create_task(self._begin_after(stopping))
                     return
-                needed = self._seconds + FAREWELL_SECONDS + 1
-                config.graceful_timeout = max(config.graceful_timeout, needed)
-                self._watching = self.loop.create_task(self._begin_after(stopping))
-            frame = frame.f_back
 
     async def _begin_after(self, stopping: asyncio.Event) -> None:
         await stopping.wait()
         self.begin()
-
-    async def hold(self, episode: asyncio.Task[None]) -> None:
-        """Keep a request's handler alive for *episode*: a server waits for its handlers."""
-        try:
-            await asyncio.wait([episode])
-        except asyncio.CancelledError:
-            await asyncio.wait([episode], timeout=self._seconds)
-            raise

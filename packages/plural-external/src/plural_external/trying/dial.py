@@ -21,6 +21,7 @@ from plural_external.trying.stand_in import StandIn
 _HINTS = {
     401: f"Give it the same {signing.SERVICE_KEY_VARIABLE} as this command.",
     404: "Check the path in --url.",
+    **dict.fromkeys(range(300, 400), "A Job follows no redirect. Give the final address."),
 }
 
 
@@ -106,7 +107,7 @@ async def _beat(ws: "aiohttp.ClientWebSocketResponse[Any]") -> None:
 
 def _take(job: StandIn, url: str, status: int, body: bytes) -> None:
     if not 200 <= status < 300:
-        hint = "A Job follows no redirect." if 300 <= status < 400 else _HINTS.get(status, "")
+        hint = _HINTS.get(status, "")
         said = (f"{url} refused the episode with {status}.", messages.refusal_reason(body), hint)
         raise NoAnswerError("\n".join(filter(None, said)))
     if not job.finished.is_set():
