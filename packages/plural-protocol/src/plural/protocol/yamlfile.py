@@ -68,9 +68,13 @@ class Document:
 
     def place(self, path: FieldPath) -> str:
         """Name the file, and the line of *path* or of its nearest parent."""
+        line = self.line(path)
+        return f"{self.name}, line {line}" if line else self.name
+
+    def line(self, path: FieldPath) -> int:
         while path and path not in self._lines:
             path = path[:-1]
-        return f"{self.name}, line {self._lines[path]}" if path else self.name
+        return self._lines[path] if path else 0
 
     def _error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {problem}")
@@ -141,6 +145,18 @@ def read(path: Path, name: str | None = None) -> Document:
 def plain(value: Any) -> Any:
     """Return part of a document with ordinary numbers in place of `codec.Written` ones."""
     return jsontext.loads(jsontext.dumps(value, default=float))
+
+
+def as_typed(value: Any) -> Any:
+    """Like `plain`, but a number that would be spelled anew, such as `1.10`, becomes that text."""
+    if isinstance(value, dict):
+        return {key: as_typed(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [as_typed(part) for part in value]
+    if isinstance(value, _WrittenInt | _WrittenFloat):
+        number = int(value) if isinstance(value, int) else float(value)
+        return number if str(number) == value.text else value.text
+    return value
 
 
 def scalar(text: str) -> str:

@@ -53,11 +53,11 @@ def _info(given: Mapping[str, Any]) -> Mapping[str, Any]:
     info = values.plain(given, "info")
     if not isinstance(info, dict) or jsontext.is_deeper(info, limits.NESTING):
         raise FieldError(f"must be a mapping, at most {limits.NESTING} levels deep.", ("info",))
-    _refuse_answer_keys(info, ("info",))
+    refuse_answer_keys(info, ("info",))
     return info
 
 
-def _refuse_answer_keys(value: Any, path: FieldPath) -> None:
+def refuse_answer_keys(value: Any, path: FieldPath) -> None:
     if isinstance(value, dict | list):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(key, str) and _ANSWER_KEY.fullmatch(re.sub(r"[\W_]", "", key.lower())):
@@ -66,7 +66,7 @@ def _refuse_answer_keys(value: Any, path: FieldPath) -> None:
                     "Move it to expected, or rename it.",
                     (*path, key),
                 )
-            _refuse_answer_keys(child, (*path, key))
+            refuse_answer_keys(child, (*path, key))
 
 
 def _state(given: Mapping[str, Any]) -> Mapping[str, Any]:

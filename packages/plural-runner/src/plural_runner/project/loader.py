@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from attrs import Factory, frozen
+from attrs import Factory, asdict, evolve, frozen
 
-from plural.protocol import yamlfile
-from plural.protocol.errors import InputError
+from plural.protocol import codec, yamlfile
+from plural.protocol.errors import FieldError, InputError
 from plural.protocol.text import suggest
 from plural_runner.definitions import builtin
 from plural_runner.definitions.app import App
@@ -18,6 +18,8 @@ from plural_runner.definitions.resource import Resource
 from plural_runner.definitions.root import project_root
 from plural_runner.definitions.task import Benchmark, Task
 from plural_runner.definitions.verifier import DeterministicVerifier, Verifier
+from plural_runner.project.cases.columns import Columns
+from plural_runner.project.cases.tasks import Cases, read_table
 from plural_runner.project.folders import (
     Definition,
     folder_names,
@@ -67,6 +69,7 @@ class _BenchmarkFile:
     name: str | None = None
     description: str = ""
     tasks: str | list[str] = Factory(list)
+    cases: Columns | None = None
 
 
 def _listed(written: str | list[str] | None) -> list[str]:
@@ -122,8 +125,27 @@ class Project:
         definition = Definition(self.root, "benchmark", name)
         fields = definition.structure(_BenchmarkFile)
         tasks = [self.task(each) for each in self._matching(definition, _listed(fields.tasks))]
+        if fields.cases:
+            tasks += self._cases(definition, fields.cases)
         with definition.at():
             return Benchmark(name=name, description=fields.description, tasks=tasks)
+
+    def _cases(self, definition: Definition, columns: Columns) -> list[Task]:
+        environment = self.environment_for(definition, columns.environment, "cases", "environment")
+        verifiers = self.verifiers_for(definition, _listed(columns.verifiers), "cases", "verifiers")
+        file = definition.file(columns.file, "cases", "file")
+        if columns.limits:
+            with definition.at("cases", "limits"):
+                limits = codec.structure(asdict(environment.limits) | columns.limits, Limits)
+            environment = evolve(environment, limits=limits)
+        try:
+            cases = Cases(definition.name, columns, environment, verifiers)
+            table = read_table(columns, file, definition.shown(file))
+        except FieldError as error:
+            raise definition.document.fault(("cases", *error.path), error.problem) from None
+        tasks = cases.tasks(table)
+        table.problems.raise_any()
+        return tasks
 
     def _matching(self, definition: Definition, patterns: list[str]) -> list[str]:
         names = dict.fromkeys(self.task_names())

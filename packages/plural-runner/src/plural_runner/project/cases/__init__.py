@@ -1,0 +1,1 @@
+"""A Benchmark's `cases`: one Task for each row of a file."""

@@ -1,0 +1,69 @@
+"""The `cases` block of benchmark.yaml: which column goes where."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import Factory, frozen
+
+from plural.protocol.errors import FieldError
+from plural.protocol.jsontext import as_text
+from plural_runner.definitions import fields
+
+# Braces around anything with a quote or a colon, such as a JSON example, are plain text.
+_SLOT = re.compile(r"""\{\{|\}\}|\{([^{}"':\n]*\w[^{}"':\n]*)\}""")
+_KEPT_BACK = ("expected", "reference")
+_SENT = ("name", "instructions", "template", "info", "files")
+
+
+def folded(column: str) -> str:
+    """Spell "Door Count " and "door_count" alike."""
+    return re.sub(r"[\s_\-\u200b\ufeff]+", "", column).casefold()
+
+
+@frozen(kw_only=True)
+class Columns:
+    file: str
+    instructions: str | None = None
+    template: str | None = None
+    expected: str | list[str] | None = None
+    reference: str | None = None
+    name: str | None = None
+    info: str | list[str] = Factory(list)
+    tags: str | list[str] = Factory(list)
+    files: str | list[str] = Factory(list)
+    verifiers: Any
+    environment: str | None = None
+    limits: dict[str, Any] = Factory(dict)
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if (self.instructions is None) == (self.template is None):
+            raise FieldError("needs either instructions (a column) or a template, but not both.")
+        secret = {folded(column): role for role in _KEPT_BACK for column in self.of(role)}
+        for role in _SENT:
+            for column in self.of(role):
+                if folded(column) in secret:
+                    raise FieldError(
+                        f'would send "{column}" to the agent, but that is the '
+                        f"{secret[folded(column)]} column. Remove it from {role}.",
+                        (role,),
+                    )
+
+    def of(self, role: str) -> tuple[str, ...]:
+        if role == "template":
+            return tuple(slot for slot in _SLOT.findall(self.template or "") if slot)
+        return fields.texts(getattr(self, role))
+
+    def named(self) -> dict[str, str]:
+        """Map each column that is used to the field that names it."""
+        roles = (*_SENT, *_KEPT_BACK, "tags")
+        return {column: role for role in roles for column in self.of(role)}
+
+    def fill_template(self, cells: Mapping[str, Any]) -> str:
+        def filled(slot: re.Match[str]) -> str:
+            return as_text(cells.get(slot[1], "")) if slot[1] else slot[0][0]
+
+        return _SLOT.sub(filled, self.template or "").strip()

@@ -1,0 +1,41 @@
+"""Several faults in a project, reported together so that one round of edits fixes them all."""
+
+import contextlib
+from collections.abc import Iterator
+
+from plural.protocol.errors import InputError
+
+_SHOWN = 10
+
+
+class ProblemsError(InputError):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        hidden = len(self.problems) - _SHOWN
+        rest = [f"And {hidden:,} more. To list them, run: plural validate"] if hidden > 0 else []
+        return "\n".join(self.problems[:_SHOWN] + rest)
+
+
+class Problems:
+    """Each is kept once, however many definitions run into it."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, None] = {}
+
+    def add(self, error: InputError) -> None:
+        each = error.problems if isinstance(error, ProblemsError) else [str(error)]
+        self.found |= dict.fromkeys(each)
+
+    @contextlib.contextmanager
+    def caught(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.add(error)
+
+    def raise_any(self) -> None:
+        if self.found:
+            raise ProblemsError(list(self.found))
