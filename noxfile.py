@@ -30,6 +30,35 @@ def check(session):
 
 
 @nox.session(default=False)
+@nox.parametrize("instrumentation", ["openllmetry", "official"])
+def older_instrumentations(session, instrumentation):
+    """The OpenTelemetry adapter against releases that conflict with the pinned ones."""
+    releases = {
+        "openllmetry": [
+            "opentelemetry-instrumentation-openai==0.47.5",
+            "opentelemetry-sdk==1.37.0",
+        ],
+        "official": [
+            "opentelemetry-instrumentation-openai-v2==2.4b0",
+            "opentelemetry-util-genai==0.4b0",
+            "opentelemetry-sdk==1.46.2",
+        ],
+    }
+    tools = [
+        "atif",
+        "httpx",
+        "hypothesis",
+        "openai<4",
+        "pytest",
+        "pytest-asyncio",
+        "pytest-timeout",
+    ]
+    session.install(*PACKAGES, *tools, *releases[instrumentation])
+    tests = "tests/kit/test_adapter_otel_older.py"
+    session.run("pytest", "-q", "-m", "system", "-k", instrumentation, tests)
+
+
+@nox.session(default=False)
 def network(session):
     """A Job behind a firewall scores a service behind nginx. Needs root, nftables and nginx."""
     install(session, "test")

@@ -222,3 +222,16 @@ def test_graph_inside_a_run_by_hand_joins_it(collector, tracer, config):
     trace = collector.only(tracer)
     assert_two_lookups(trace)
     assert facts(trace)["metadata"] == {"after": True}
+
+
+def test_stream_with_no_usage_is_still_a_step(collector, tracer, config):
+    with openai_stub([say("Hello.")]) as stub:
+        list(chat_model(stub, stream_usage=False).stream("Hi.", config))
+    trace = collector.only(tracer)
+    assert said(trace) == [("user", "Hi."), ("agent", "Hello.")]
+    assert trace["final_metrics"] == {"total_steps": 2}
+
+
+def test_state_with_no_answer_in_it_stays_out_of_the_trace(collector, tracer, config):
+    RunnableLambda(lambda state: state).invoke({"password": "private"}, config)
+    assert "private" not in text(collector.only(tracer))

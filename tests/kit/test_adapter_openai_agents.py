@@ -4,6 +4,7 @@ import dataclasses
 import agents
 import pytest
 from agents import Runner
+from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.tracing.processors import BatchTraceProcessor
 from openai import BadRequestError
 
@@ -189,3 +190,26 @@ async def test_episodes_that_share_a_trace_id_stay_apart(collector):
         assert [use[2] for use in tool_uses(trace)] == [f"{question}{n} shipped" for n in "12"]
         assert (len(model_steps(trace)), facts(trace)["status"]) == (2, "in_progress")
     assert collector.paths == []
+
+
+async def test_with_the_sdk_s_tracing_off_an_episode_still_has_its_acts(collector, tracer):
+    run = episode_run(tracer, "lookup")
+
+    @agents.function_tool(name_override="lookup")
+    def act(order: str) -> str:
+        run.action("lookup", {"order": order}, "shipped")
+        return "shipped"
+
+    config = agents.RunConfig(tracing_disabled=True)
+    with openai_stub([call("lookup", order="A"), say("Done.")]) as stub, run.activate():
+        await Runner.run(sdk_agent(stub, tools=[act]), "A", run_config=config)
+    trace = valid(run.document())
+    assert (model_steps(trace), tool_uses(trace)) == ([], [("lookup", {"order": "A"}, "shipped")])
+
+
+async def test_scripted_model_s_empty_spans_are_no_steps(collector, tracer):
+    steps = [[function_call("lookup", {"order": "A"}, call_id="c")], [assistant_message("Done.")]]
+    model = ScriptedModel(steps, emit_traces=True)
+    await Runner.run(agents.Agent("a", model=model, tools=[agents.function_tool(lookup)]), "A")
+    trace = collector.only(tracer)
+    assert (model_steps(trace), tool_uses(trace)) == ([], [("lookup", {"order": "A"}, "A shipped")])

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -109,7 +110,8 @@ def test_keys_and_tokens_are_always_redacted_from_every_string(collector, monkey
     old, new = signing.new_key(), signing.new_key()
     monkeypatch.setenv("PLURAL_SIGNING_KEY", f"{old} {new}")
     tracer = collector.tracer(tags={"key": API_KEY})
-    for secret in (API_KEY, old, new.removeprefix("whsec_"), "episode-token", "gateway-key"):
+    keys = (API_KEY, old, new.removeprefix("whsec_"), signing.new_key())
+    for secret in (*keys, "episode-token", "gateway-key"):
         run = episode_run(tracer, input=secret, secrets=["episode-token", "gateway-key"])
         put_everywhere(run, secret)
         run.finish({secret: secret})
@@ -163,3 +165,14 @@ def test_run_nested_in_an_episode_can_hide_more_but_not_less(collector):
     trace = valid(run.document())
     assert facts(trace)["not_captured"] == ["reasoning", "tool_results"]
     assert not [word for word in ("hush", "thought", "A result") if word in text(trace)]
+
+
+def test_pairs_and_home_made_messages_obey_capture(collector):
+    run = collector.tracer(capture={"system_prompt": False}).run([("system", "A"), ("user", "B")])
+    run.llm(messages=[SimpleNamespace(role="system", content="C")], output={"type": "refund"})
+    assert said(valid(run.document())) == [
+        ("system", ""),
+        ("user", "B"),
+        ("system", ""),
+        ("agent", '{"type":"refund"}'),
+    ]

@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -193,7 +194,9 @@ def _answer_of(output: Any) -> Any:
     history = answers.field(output, "messages")
     if isinstance(history, list):
         answer = answers.state_answer(output, history)
-    elif (answer := answers.named_output(output)) is None:
+    elif isinstance(output, Mapping):
+        answer = answers.named_output(output)
+    else:
         answer = answers.unwrap(output)
     return None if isinstance(answer, str) and not answer else answer
 

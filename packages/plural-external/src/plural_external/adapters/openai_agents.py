@@ -64,7 +64,7 @@ class _Processor(TracingProcessor):
         visit = self._visits.get(key)
         if not (visit and visit.hold()):
             visit = self._visits[key] = Visit("openai-agents", self.tracer)
-            visit.run  # noqa: B018 - even a run that fails before its first step is traced
+            visit.start()
         return visit
 
     def on_trace_start(self, trace: Trace) -> None:

@@ -56,7 +56,10 @@ class Visit:
 
     @property
     def run(self) -> Run:
-        """Started on first use, so that a visit with nothing to record leaves no trace."""
+        return self._run or self.start()
+
+    def start(self) -> Run:
+        """Until this or the first use of `run`, the visit leaves no trace."""
         with self._lock:
             if self._run:
                 return self._run

@@ -6,7 +6,7 @@ from typing import Any
 
 from plural.protocol import jsontext
 from plural.protocol.text import counted, shorten
-from plural_external.tracing import messages, values
+from plural_external.tracing import values
 from plural_external.tracing.calls import Call, Step
 from plural_external.tracing.privacy import FIELDS, Censor
 from plural_external.tracing.recording import Recording
@@ -104,7 +104,7 @@ def _censor_steps(transcript: Transcript, censor: Censor, actions: Collection[st
                 step["reasoning_content"] = censor.text(thought)
         text, composed = step["message"], "llm_call_count" not in step
         if composed:
-            censor.watch_messages_in(messages.parsed(text))
+            censor.watch_messages_in(text)
         if not censor.keeps(FIELDS[step["source"]], text):
             step["message"] = ""
         elif step is transcript.instructions:

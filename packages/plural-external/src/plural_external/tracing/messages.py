@@ -76,6 +76,8 @@ def answer_in(pieces: list[Piece]) -> str | None:
 
 def is_message(value: Any) -> bool:
     """Say whether plain *value* is a message, or an item of the Responses API."""
+    if isinstance(value, list):
+        return len(value) == 2 and isinstance(value[0], str) and value[0] in _SPEAKERS
     if not isinstance(value, dict):
         return False
     if "role" in value:
@@ -84,6 +86,17 @@ def is_message(value: Any) -> bool:
     if kind in _SPEAKERS or kind in _TOOLS:
         return "content" in value
     return kind in _THOUGHTS or kind in ("function_call", "function_call_output")
+
+
+def is_reply(value: Any) -> bool:
+    """Say whether plain *value* is what a model API returns, whole or in part."""
+    if is_message(value):
+        return True
+    if not isinstance(value, dict):
+        return False
+    kind = str(value.get("type"))
+    is_part = kind in _TEXTS or kind.endswith(("_call", "_use", "_result"))
+    return is_part or "choices" in value or value.get("object") == "response"
 
 
 def _message(message: Any, speaker: str) -> Iterator[Piece]:
@@ -217,7 +230,7 @@ def arguments_of(arguments: Any) -> dict[str, Any]:
 
 def parsed(value: Any) -> Any:
     """Return the object or list that a text spells in JSON, and anything else as it is."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+    if isinstance(value, str) and value[:20].lstrip()[:1] in ("{", "["):
         try:
             return jsontext.loads(value.encode(errors="replace"))
         except (NotJSONError, RecursionError, ValueError):

@@ -8,7 +8,7 @@ from typing import Any
 
 from plural.protocol import jsontext
 from plural.protocol.text import REDACTED
-from plural_external.tracing import messages
+from plural_external.tracing import messages, values
 
 # The `capture` field that each kind of piece falls under.
 FIELDS = {
@@ -23,6 +23,9 @@ FIELDS = {
 _SHORTEST_QUOTE = 8
 # Above this many texts, one pass over a string beats one search for each.
 _FEW = 100
+
+# Known by its shape too, since a service may get its key from somewhere other than a variable.
+_SIGNING_KEY = re.compile(r"whsec_[A-Za-z0-9+/]{32,}=*")
 
 Span = tuple[int, int]
 
@@ -39,7 +42,9 @@ class Policy:
         return Policy(self.off | other.off, patterns, self.secrets | other.secrets)
 
     def finds_secret(self, document: bytes) -> bool:
-        return any(jsontext.dumps(secret)[1:-1] in document for secret in self.secrets)
+        # A key without its prefix is found wherever the whole key is.
+        cores = (s for s in self.secrets if not any(x != s and x in s for x in self.secrets))
+        return any(jsontext.dumps(core)[1:-1] in document for core in (*cores, "whsec_"))
 
 
 class _Texts:
@@ -54,22 +59,25 @@ class _Texts:
             self._texts.add(text)
             self._lengths[text[:_SHORTEST_QUOTE]].add(len(text))
 
-    def spans(self, text: str) -> Iterator[Span]:
+    def spans(self, text: str) -> list[Span]:
         if len(self._texts) <= _FEW:
-            yield from _occurrences(self._texts, text)
-            return
-        for start in range(len(text) - _SHORTEST_QUOTE + 1):
-            for length in self._lengths.get(text[start : start + _SHORTEST_QUOTE], ()):
-                if text[start : start + length] in self._texts:
-                    yield start, start + length
+            return _occurrences(self._texts, text)
+        return [
+            (start, start + length)
+            for start in range(len(text) - _SHORTEST_QUOTE + 1)
+            for length in self._lengths.get(text[start : start + _SHORTEST_QUOTE], ())
+            if text[start : start + length] in self._texts
+        ]
 
 
-def _occurrences(needles: Iterable[str], text: str) -> Iterator[Span]:
+def _occurrences(needles: Iterable[str], text: str) -> list[Span]:
+    spans = []
     for needle in needles:
-        start = text.find(needle)
-        while start >= 0:
-            yield start, start + len(needle)
-            start = text.find(needle, start + len(needle))
+        end = 0
+        while (start := text.find(needle, end)) >= 0:
+            end = start + len(needle)
+            spans.append((start, end))
+    return spans
 
 
 class Censor:
@@ -83,11 +91,13 @@ class Censor:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._wholes, self._parts = _Texts(), _Texts()
+        self._is_watching = False
 
     def keeps(self, field: str, value: Any) -> bool:
         """Say whether *field* is captured. If it isn't, watch for *value* from now on."""
         if field not in self._policy.off:
             return True
+        self._is_watching = True
         self._wholes.add(jsontext.as_text(value))
         for leaf in _leaves(messages.parsed(value)):
             self._parts.add(leaf)
@@ -97,21 +107,27 @@ class Censor:
         return False
 
     def watch_messages_in(self, value: Any) -> None:
-        """Apply `capture` to any conversation that plain *value* holds."""
-        if messages.is_message(value):
-            for kind, piece in messages.read(value):
-                self.keeps(FIELDS[kind], piece if isinstance(piece, str) else piece[-1])
-        elif isinstance(value, dict | list):
-            for item in value.values() if isinstance(value, dict) else value:
-                self.watch_messages_in(item)
+        """Apply `capture` to any conversation that plain *value* holds, or spells in JSON."""
+        if not self._policy.off:
+            return
+        pending = [value]
+        while pending:
+            item = messages.parsed(pending.pop())
+            if messages.is_message(item):
+                for kind, piece in messages.read([values.shallow(item)]):
+                    self.keeps(FIELDS[kind], piece if isinstance(piece, str) else piece[-1])
+            elif isinstance(item, dict | list):
+                pending += item.values() if isinstance(item, dict) else item
 
     def label(self, text: str) -> str:
         """Redact a text that can't be a copy of anything, such as a name or an id."""
         return self._hide(text, [])
 
     def text(self, text: str, *, composed: bool = False) -> str:
-        quotes = [*self._wholes.spans(text), *(self._parts.spans(text) if composed else ())]
-        return self._hide(text, quotes)
+        if not self._is_watching:
+            return self._hide(text, [])
+        quotes = self._wholes.spans(text)
+        return self._hide(text, quotes + self._parts.spans(text) if composed else quotes)
 
     def value(self, value: Any, *, composed: bool = False) -> Any:
         """Redact every string of plain *value*, keys too, and numbers that would read the same."""
@@ -141,8 +157,9 @@ class Censor:
     def _hide(self, text: str, spans: list[Span]) -> str:
         """Every match is found in the original, so that hiding one can't break up another."""
         spans += _occurrences(self._policy.secrets, text)
-        for pattern in self._policy.patterns:
-            spans += (found.span() for found in pattern.finditer(text) if found[0])
+        for pattern in (_SIGNING_KEY, *self._policy.patterns):
+            if pattern.search(text):
+                spans += (found.span() for found in pattern.finditer(text) if found[0])
         if not spans:
             return text
         kept: list[str] = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from plural.protocol import jsontext
 from plural_external.tracing import messages, values
 from plural_external.tracing.calls import fingerprint, overlap
 from plural_external.tracing.events import Event, ModelCall
@@ -78,10 +79,9 @@ def _read(event: ModelCall) -> Reply:
 def _as_message(output: Any) -> Any:
     """A structured output is what the model said, where a message or its parts are taken apart."""
     items = output if isinstance(output, list) else [output]
-    marks = ("role", "type", "choices", "object", "text")
-    if output is None or all(isinstance(x, dict) and any(k in x for k in marks) for x in items):
+    if output is None or not items or any(map(messages.is_reply, items)):
         return output
-    return output if isinstance(output, str) else values.snapshot(output).decode()
+    return jsontext.as_text(output)
 
 
 def _metrics(usage: dict[str, Any]) -> dict[str, Any]:

@@ -4,9 +4,10 @@ Each model call repeats the conversation so far. The nth time that a text or a t
 one call's input, it is the nth of its kind that the transcript holds; only what is left is new.
 """
 
+import functools
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 from plural_external.tracing import acts, messages, replies, values
@@ -19,7 +20,12 @@ _RECENT = 200
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    return f"{_second(int(seconds))}.{int(seconds % 1 * 1e6):06}Z"
+
+
+@functools.lru_cache(maxsize=64)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 class Transcript:
@@ -67,7 +73,7 @@ class Transcript:
             value = value["messages"]
         elif not (isinstance(value, list) and value and all(map(messages.is_message, value))):
             plain = isinstance(value, str) or messages.is_message(value)
-            value = value if plain else event.value.decode()
+            value = [value if plain else event.value.decode()]
         self._history, self._shown, self._awaiting = b"", {}, []
         first = not self.steps
         self._absorb(messages.read(value), timestamp(event.at))

@@ -52,6 +52,10 @@ def simpler(value: Any) -> Any:
         raise TypeError
     if hasattr(type(value), "tolist"):
         return value.tolist()
+    # As text, a home-made message would hide its role from `capture`.
+    if hasattr(value, "role") and hasattr(value, "content"):
+        names = ("role", "content", "tool_calls", "tool_call_id")
+        return {name: getattr(value, name, None) for name in names}
     if isinstance(value, float):
         return float(value)
     raise TypeError
