@@ -2,4 +2,6 @@
 
 import click
 
-commands = click.Group()
+from plural_runner.cli import hub_server
+
+commands = click.Group(commands=[hub_server.hub])

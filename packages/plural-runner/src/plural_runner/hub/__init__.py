@@ -1,0 +1,1 @@
+"""The hub: a database of Jobs, Agents and production traces, its API and its pages."""

@@ -1,0 +1,38 @@
+"""Serve a hub until the process is told to stop."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+
+import uvloop
+
+from plural_runner import serving
+from plural_runner.hub.app import application
+from plural_runner.hub.routing import Hub
+
+GRACE_SECONDS = 10
+
+
+def serve(hub: Hub, beside: Callable[[str], Awaitable[None]]) -> None:
+    """Run `beside(url)` once the hub listens. SIGINT and SIGTERM let open requests finish."""
+    settings = hub.settings
+    tls = serving.tls_context(settings.tls_cert, settings.tls_key)
+    listen = serving.Listen.parse(settings.listen)
+    app = application(hub)
+    listener = listen.bind()
+    url = settings.public_url or listen.url(listener, tls=tls is not None)
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+        async def accompany() -> None:
+            await beside(url)
+
+        async with asyncio.TaskGroup() as group:
+            companion = group.create_task(accompany())
+            await serving.serve(app, listener, tls, stop, grace_seconds=GRACE_SECONDS)
+            companion.cancel()
+
+    uvloop.run(main())

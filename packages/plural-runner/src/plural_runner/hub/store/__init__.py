@@ -1,0 +1,1 @@
+"""What the hub keeps. Every function takes a connection, and works inside one project."""
