@@ -1,0 +1,135 @@
+"""Compare two sheets Task by Task. A Task pairs only with one of the same hash."""
+
+from collections import Counter
+from typing import Literal
+
+from attrs import frozen
+
+from plural_runner.results import formulas, wording
+from plural_runner.results.formulas import Interval
+from plural_runner.results.sheets import Scores, Sheet, estimate, floor
+
+Method = Literal["mcnemar", "sign_flip", "adjusted_wald"]
+METHOD_NAMES: dict[Method, str] = {
+    "mcnemar": "exact McNemar test",
+    "sign_flip": "sign-flip test",
+    "adjusted_wald": "adjusted Wald test",
+}
+# How many Tasks had each pair of outcomes.
+Pairs = Counter[tuple[Scores, Scores]]
+
+
+@frozen(kw_only=True)
+class Side:
+    """Over the paired Tasks. `unpaired` counts those that the other side lacks or has changed."""
+
+    agent_name: str
+    version: str
+    revision: str
+    jobs: list[str]
+    coverage: float
+    mean_floor: float
+    unpaired: int
+
+
+@frozen
+class Flip:
+    task: str
+    a: float
+    b: float
+
+
+@frozen(kw_only=True)
+class Comparison:
+    """`difference` is A's mean less B's, with unscored Trials as 0. `p` is two-sided."""
+
+    a: Side
+    b: Side
+    tasks: int
+    difference: float
+    interval: Interval
+    p: float
+    method: Method
+    significant: bool
+    a_better: int
+    b_better: int
+    flipped: list[Flip]
+
+    @property
+    def verdict(self) -> str:
+        test = f"{wording.p_value(self.p)}, {METHOD_NAMES[self.method]}"
+        if not self.significant:
+            return f"These Tasks can't tell the two apart ({test})."
+        letter, ahead = ("A", self.a) if self.difference > 0 else ("B", self.b)
+        return f"{letter}, {ahead.agent_name} {ahead.version}, scores higher ({test})."
+
+
+def compare(a: Sheet, b: Sheet) -> Comparison | None:
+    """Return None if the two have no Task in common."""
+    tasks = [task for task in a.marks if task in b.marks]
+    if not tasks:
+        return None
+    pairs = paired(a, b, tasks)
+    differences = _differences(pairs)
+    p, method = significance(pairs)
+    ours, theirs = a.floors, b.floors
+    flipped = [
+        Flip(a.names[task], ours[task], theirs[task])
+        for task in tasks
+        if ours[task] != theirs[task] and _difference(ours[task], theirs[task])
+    ]
+    return Comparison(
+        a=_side(a, tasks),
+        b=_side(b, tasks),
+        tasks=len(tasks),
+        difference=formulas.mean(differences),
+        interval=formulas.difference_interval(differences),
+        p=p,
+        method=method,
+        significant=p < formulas.SIGNIFICANT,
+        a_better=sum(count for value, count in differences.items() if value > 0),
+        b_better=sum(count for value, count in differences.items() if value < 0),
+        flipped=sorted(flipped, key=lambda flip: -abs(flip.a - flip.b)),
+    )
+
+
+def paired(a: Sheet, b: Sheet, tasks: list[str]) -> Pairs:
+    ours, theirs = map(a.scores.__getitem__, tasks), map(b.scores.__getitem__, tasks)
+    return Counter(zip(ours, theirs, strict=True))
+
+
+def significance(pairs: Pairs) -> tuple[float, Method]:
+    differences = _differences(pairs)
+    # A mean of few attempts less a mean of many is lopsided even for one and the same agent, so
+    # flipping signs would find differences that aren't there.
+    if any(len(ours) != len(theirs) for ours, theirs in pairs):
+        return formulas.adjusted_wald_p(differences), "adjusted_wald"
+    whole = differences.keys() <= {-1, 0, 1}
+    return formulas.sign_flip_p(differences), "mcnemar" if whole else "sign_flip"
+
+
+def _differences(pairs: Pairs) -> dict[float, int]:
+    differences: dict[float, int] = {}
+    for (ours, theirs), tasks in pairs.items():
+        value = _difference(floor(ours), floor(theirs))
+        differences[value] = differences.get(value, 0) + tasks
+    return differences
+
+
+def _difference(a: float, b: float) -> float:
+    """Rounded, so that 2/3 - 1/3 is the size of 1/3 - 0."""
+    return round(a - b, 12)
+
+
+def _side(sheet: Sheet, tasks: list[str]) -> Side:
+    unpaired = len(sheet.marks) - len(tasks)
+    result = estimate(Counter(map(sheet.scores.__getitem__, tasks))) if unpaired else sheet.estimate
+    return Side(
+        agent_name=sheet.agent.name,
+        version=sheet.agent.version,
+        revision=sheet.agent.revision,
+        jobs=[job.job_id for job in sheet.jobs],
+        coverage=result.coverage,
+        mean_floor=result.mean_floor,
+        unpaired=unpaired,
+    )
