@@ -235,3 +235,12 @@ def test_stream_with_no_usage_is_still_a_step(collector, tracer, config):
 def test_state_with_no_answer_in_it_stays_out_of_the_trace(collector, tracer, config):
     RunnableLambda(lambda state: state).invoke({"password": "private"}, config)
     assert "private" not in text(collector.only(tracer))
+
+
+def test_call_recorded_by_hand_as_well_is_one_step(collector, tracer, config):
+    with openai_stub([say("Hello.")]) as stub, tracer.run("Hi.") as run:
+        reply = chat_model(stub).invoke("Hi.", config)
+        run.llm(messages=[("user", "Hi.")], output=reply, usage=reply.usage_metadata)
+    trace = collector.only(tracer)
+    assert said(trace) == [("user", "Hi."), ("agent", "Hello.")]
+    assert trace["final_metrics"]["total_prompt_tokens"] == 100

@@ -149,7 +149,7 @@ def test_code_beats_the_environment_which_beats_the_file(collector, monkeypatch)
     assert tracer().config.tracing.flush == "steps:99"
     with tracer().run("Hello.", flush="steps:1", capture={"messages": True}) as run:
         run.tool("look")
-        tracer().flush()
+        tracer().flush(60)
         assert facts(collector.traces[0])["status"] == "in_progress"
     tracer().run("Hello.").finish()
     changed, usual = collector.finished(tracer())

@@ -93,6 +93,7 @@ def test_call_that_was_never_carried_out_is_kept_but_not_counted(run):
     ask(run, "submit")
     run.llm(messages=[{"role": "tool", "tool_call_id": "c1", "content": "Error: not yet."}])
     ask(run, "move", by=2)
+    run.tool("move", {"by": 2}, {"error": "Too far."}, call_id="c1")
     assert uses(run) == [("move", {"by": 1}, "moved")]
     assert sum(len(step.get("tool_calls", ())) for step in valid(run.document())["steps"]) == 4
 

@@ -205,7 +205,7 @@ def _tool_message(output: Any, call_id: str | None) -> ToolMessage | None:
     if isinstance(output, ToolMessage):
         return output
     updates = answers.field(output.update, "messages") if _is_command(output) else None
-    for message in reversed(updates if isinstance(updates, list) else ()):
+    for message in updates[::-1] if isinstance(updates, list) else []:
         if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
             return message
     return None

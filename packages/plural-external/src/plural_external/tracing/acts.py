@@ -29,20 +29,18 @@ def reconcile(acts: list[Call], calls: list[Call], actions: Collection[str]) -> 
 
     # An action that got results with no `episode.act` was taken some other way, as over MCP.
     acted = {act.name for act in acts}
-    elsewhere = any(call.name not in acted and _succeeded(call) for call in calls)
+    elsewhere = any(c.name not in acted and c.result is not None and not _failed(c) for c in calls)
     tools_are_seen = any(call.ran for call in calls)
     for call in calls:
         # `run.tool` is the agent's own word that it took the action.
-        claimed = None in call.witnesses and call.error is None
+        claimed = None in call.witnesses and not _failed(call)
         carried_out = elsewhere and call.name not in acted and bool(call.ran or not tools_are_seen)
         call.executed = call.acted or claimed or carried_out
     return unpaired
 
 
-def _succeeded(call: Call) -> bool:
-    if call.result is None or call.error is not None:
-        return False
-    return not _TURNED_BACK.search(jsontext.as_text(call.result)[:60])
+def _failed(call: Call) -> bool:
+    return call.error is not None or bool(_TURNED_BACK.search(jsontext.as_text(call.result)[:60]))
 
 
 def _same_request(call: Call) -> Hashable:
