@@ -68,7 +68,7 @@ class ScriptedService:
     async def __aenter__(self):
         self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         app = web.Application(client_max_size=2**24)
-        app.router.add_post("/plural", self._handle)
+        app.add_routes(self.routes())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self.tls, backlog=4096).start()
@@ -85,6 +85,9 @@ class ScriptedService:
                 task.cancel()
             await self.http.close()
             await self._runner.cleanup()
+
+    def routes(self):
+        return [web.post("/plural", self._handle)]
 
     async def _handle(self, request):
         body = await request.read()

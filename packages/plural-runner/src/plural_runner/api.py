@@ -34,6 +34,7 @@ from plural_runner.results.folder import JobFolder, Jobs
 from plural_runner.results.records import JobRecord
 from plural_runner.results.summary import JobResult
 from plural_runner.runtime.worker import WORKER_VARIABLE
+from plural_runner.serving import ignore_lost_connections
 
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
@@ -200,6 +201,7 @@ def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     running: Future[asyncio.Task[Any]] = Future()
 
     async def main() -> T:
+        asyncio.get_running_loop().set_exception_handler(ignore_lost_connections)
         task = asyncio.ensure_future(start())
         running.set_result(task)
         return await task

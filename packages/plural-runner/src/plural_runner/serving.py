@@ -1,6 +1,7 @@
 """Listen on an address and serve an ASGI application there, for a Job and a hub alike."""
 
 import asyncio
+import logging
 import socket
 import ssl
 from pathlib import Path
@@ -12,6 +13,7 @@ from plural.protocol import identity, limits
 from plural.protocol.errors import InputError
 
 BACKLOG = 4096
+_DISCARD_SECONDS = 2
 
 
 @frozen
@@ -95,9 +97,68 @@ async def serve(
     config = Config()
     config.bind = [f"fd://{listener.detach()}"]
     config.backlog = BACKLOG
-    config.errorlog = None
+    config.errorlog = logging.getLogger("plural.server")
     config.include_server_header = False
     config.graceful_timeout = grace_seconds
     config.keep_alive_timeout = limits.KEEP_ALIVE_SECONDS
     config.keep_alive_max_requests = 2**62
-    await hypercorn.asyncio.serve(app, config, shutdown_trigger=stop.wait, mode="asgi")
+    running = asyncio.create_task(
+        hypercorn.asyncio.serve(
+            _refusing_early(app), config, shutdown_trigger=stop.wait, mode="asgi"
+        )
+    )
+    try:
+        # Not awaited itself: hypercorn ends as if cancelled when requests outlast the grace.
+        await asyncio.wait([running])
+    finally:
+        running.cancel()
+    if not running.cancelled():
+        running.result()
+
+
+def _refusing_early(app: Any) -> Any:
+    """Let *app* reply before it has read a whole body.
+
+    Left alone, hypercorn either resets the connection before the client has read that reply, or
+    waits for ever on its full queue. So the rest of the body is discarded, for a bounded time.
+    """
+
+    async def wrapped(scope: Any, receive: Any, send: Any) -> None:
+        unread = scope["type"] == "http" and any(
+            name == b"transfer-encoding" or (name == b"content-length" and value != b"0")
+            for name, value in scope["headers"]
+        )
+
+        async def read() -> Any:
+            nonlocal unread
+            message = await receive()
+            unread = message.get("more_body", False)
+            return message
+
+        async def discard() -> None:
+            while unread:
+                await read()
+
+        async def write(message: Any) -> None:
+            if unread and message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
+            elif unread and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                discarding = asyncio.create_task(discard())
+                try:
+                    await asyncio.wait([discarding], timeout=_DISCARD_SECONDS)
+                    await send({"type": "http.response.body"})
+                finally:
+                    discarding.cancel()
+                return
+            await send(message)
+
+        await (app(scope, read, write) if unread else app(scope, receive, send))
+
+    return wrapped
+
+
+def ignore_lost_connections(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An exception handler for a loop of our own: a client that vanishes is no fault to report."""
+    if not isinstance(context.get("exception"), asyncio.CancelledError | OSError):
+        loop.default_exception_handler(context)

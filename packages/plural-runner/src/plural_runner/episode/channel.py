@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from plural.protocol import channel
+from plural_runner.episode.allowance import Claim
 from plural_runner.episode.desk import BODIES, REFUSALS, Desk, Reply, Request, answer, refused
 from plural_runner.episode.live import LiveEpisode
 from plural_runner.episode.rules import RefusalError, dead_token
@@ -21,12 +22,14 @@ async def reply_to(desk: Desk, head: channel.Head, body: bytes) -> bytes:
     )
     try:
         episode = desk.admit(request)
-        if request.op in BODIES:
-            reply = await answer(episode, request, body)
-        elif request.op == "file":
-            reply = Reply(200, await _chunk(episode, request.name, head.get("offset", 0)))
-        else:
-            raise RefusalError(400, "The Job doesn't know that op.")
+        with Claim(episode.allowance) as claim:
+            claim.add(len(body))
+            if request.op in BODIES:
+                reply = await answer(episode, request, body)
+            elif request.op == "file":
+                reply = Reply(200, await _chunk(episode, request.name, head.get("offset", 0)))
+            else:
+                raise RefusalError(400, "The Job doesn't know that op.")
     except REFUSALS as error:
         reply = refused(error)
     return channel.pack(

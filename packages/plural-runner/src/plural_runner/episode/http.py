@@ -1,27 +1,27 @@
 """The HTTP door: one Starlette application for all of a Job's episodes."""
 
-import functools
+import asyncio
+from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
-from plural.protocol import limits
+from plural.protocol import channel
 from plural.protocol.messages import IDEMPOTENCY_HEADER, refusal
+from plural_runner.episode.allowance import Claim
 from plural_runner.episode.desk import BODIES, REFUSALS, Desk, Reply, Request, answer, refused
-
-
-class _TaskFile(FileResponse):
-    chunk_size = limits.MIB
+from plural_runner.episode.live import LiveEpisode
+from plural_runner.episode.rules import RefusalError, dead_token
 
 
 def application(desk: Desk) -> Starlette:
     def route(path: str, op: str, method: str) -> Route:
-        endpoint = functools.partial(_serve, desk, op)
-        return Route("/episodes/{episode}" + path, endpoint, methods=[method])
+        return Route("/episodes/{episode}" + path, _Door(desk, op), methods=[method])
 
     routes = [
         route("/actions/{name:path}", "act", "POST"),
@@ -35,37 +35,63 @@ def application(desk: Desk) -> Starlette:
     return app
 
 
-async def _serve(desk: Desk, op: str, http: HttpRequest) -> Response:
-    headers = http.headers
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    request = Request(
-        op,
-        token.strip() if scheme.lower() == "bearer" else "",
-        http.path_params["episode"],
-        http.path_params.get("name", ""),
-        headers.get(IDEMPOTENCY_HEADER) or None,
-        headers,
-    )
+class _Door:
+    def __init__(self, desk: Desk, op: str) -> None:
+        self._desk, self._op = desk, op
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = self._request(scope)
+        try:
+            episode = self._desk.admit(request)
+            with Claim(episode.allowance) as claim:
+                if self._op == "file":
+                    return await _download(episode.file(request.name), claim)(scope, receive, send)
+                body = await _read(receive, BODIES[self._op][1], episode, claim)
+                # Again, since the episode may have ended while a slow body arrived.
+                reply = await answer(self._desk.admit(request), request, body)
+        except REFUSALS as error:
+            reply = refused(error)
+        await _response(reply)(scope, receive, send)
+
+    def _request(self, scope: Scope) -> Request:
+        headers, path = Headers(scope=scope), scope["path_params"]
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        key = headers.get(IDEMPOTENCY_HEADER) or None
+        return Request(self._op, token, path["episode"], path.get("name", ""), key, headers)
+
+
+def _download(path: Path, claim: Claim) -> FileResponse:
+    response = FileResponse(path, stat_result=(stat := path.stat()))
+    response.chunk_size = channel.FILE_CHUNK_BYTES
+    claim.add(min(stat.st_size, response.chunk_size))
+    return response
+
+
+async def _read(receive: Receive, limit: int, episode: LiveEpisode, claim: Claim) -> bytes:
+    """Stop reading as soon as the body is over *limit*, or the episode ends."""
+    body, more = bytearray(), True
     try:
-        episode = desk.admit(request)
-        if op == "file":
-            return _TaskFile(episode.file(request.name))
-        body = await _read(http, BODIES[op][1])
-        # Again, since the episode may have ended while a slow body arrived.
-        return _response(await answer(desk.admit(request), request, body))
-    except REFUSALS as error:
-        return _response(refused(error))
-    except ClientDisconnect:
-        return Response(status_code=400)
+        async with asyncio.timeout(None) as patience:
 
+            def give_up(_: object) -> None:
+                if more:
+                    patience.reschedule(0)
 
-async def _read(http: HttpRequest, limit: int) -> bytes:
-    """Stop reading as soon as the body is over *limit*."""
-    body = bytearray()
-    async for chunk in http.stream():
-        body += chunk
-        if len(body) > limit:
-            break
+            episode.ended.add_done_callback(give_up)
+            try:
+                while more and len(body) <= limit:
+                    message = await receive()
+                    if message["type"] != "http.request":
+                        raise RefusalError(400, "The request was cut short.")
+                    claim.add(len(chunk := message.get("body", b"")))
+                    body += chunk
+                    more = message.get("more_body", False)
+            finally:
+                more = False
+                episode.ended.remove_done_callback(give_up)
+    except TimeoutError:
+        raise dead_token() from None
     return bytes(body)
 
 

@@ -12,6 +12,7 @@ from plural.protocol.messages import ActionSpec, Finish
 from plural.protocol.text import one_line
 from plural_runner.definitions.environment import Limits
 from plural_runner.definitions.verifier import ObservedAction
+from plural_runner.episode.allowance import Allowance
 from plural_runner.episode.rules import EpisodeRules, RefusalError, dead_token
 from plural_runner.episode.tokens import Mask
 from plural_runner.runtime.interface import Acted, DisplacedError, Host, RuntimeFaultError
@@ -35,6 +36,7 @@ class LiveEpisode:
         self._host, self._on_contact = host, on_contact
         self._loop = asyncio.get_running_loop()
         self._turn = asyncio.Lock()
+        self.allowance = Allowance()
         self._replies: dict[str, tuple[str, Any, Acted]] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self.started_at = time.time()

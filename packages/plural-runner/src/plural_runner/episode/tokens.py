@@ -14,7 +14,8 @@ from plural.protocol import jsontext, limits
 from plural.protocol.text import REDACTED
 
 _PREFIX = b"plural_ep_"
-_TOKEN = re.compile(_PREFIX + rb"[A-Za-z0-9_-]{43}")
+# Part of a token counts too, as where an error message was cut short.
+_TOKEN = re.compile(_PREFIX + rb"[A-Za-z0-9_-]{1,43}")
 # JSON may spell any ASCII character as an escape.
 _ESCAPED_ASCII = re.compile(rb"\\u00[2-7]|\\/")
 

@@ -1,5 +1,6 @@
 """Signed requests to one External Agent."""
 
+import base64
 import time
 from collections.abc import Mapping
 
@@ -10,6 +11,7 @@ from plural import outgoing
 from plural.protocol import channel, codec, limits, signing
 from plural.protocol.messages import VERSION_HEADER, Ping
 from plural_runner.definitions.agent import External
+from plural_runner.episode.tokens import Mask
 from plural_runner.job.link import NotAcceptedError, StartReply, not_accepted
 
 CONNECT_SECONDS = 15
@@ -107,6 +109,8 @@ class ServiceClient:
 
     def accepting(self, reply: StartReply) -> StartReply:
         if not reply.accepted:
+            # Masked before the message shortens it, which could leave half a key.
+            reply = reply._replace(body=Mask(map(_spelled, self.keys)).data(reply.body))
             raise not_accepted(reply, url=self.external.url, secret=self.external.signing_key)
         return reply
 
@@ -129,6 +133,10 @@ class ServiceClient:
         await self._posts.close()
         await self._upgrades.close()
         await self._connector.close()
+
+
+def _spelled(key: bytes) -> str:
+    return base64.b64encode(key).decode()
 
 
 async def _refuse_redirect(
