@@ -3,9 +3,10 @@
 from typing import Any
 
 from plural.protocol import atif, jsontext
-from plural.protocol.text import one_line, shorten
+from plural.protocol.text import counted, one_line, shorten
 from plural_runner.cli.terminal import say, score
 from plural_runner.results.detail import TrialDetail
+from plural_runner.results.records import GatewayUsage, Usage
 
 _SHOWN_CHARS = 600
 
@@ -43,6 +44,10 @@ class TrialPrinter:
             self._line("Verifier", f"{verdict.name} {score(verdict.score)}{details}")
         for name, value in (trial.metrics or {}).items():
             self._line("Metric", f"{name} {value:g}")
+        if trial.gateway:
+            self._line("Usage", f"observed: {_observed_usage(trial.gateway)}")
+        if trial.usage:
+            self._line("Usage", f"self-reported: {', '.join(_spending(trial.usage))}")
         for finding in (*trial.integrity, *trial.not_checked):
             label = "Finding" if finding in trial.integrity else "Unchecked"
             self._line(label, f"{finding.code}: {finding.message}")
@@ -77,6 +82,19 @@ class TrialPrinter:
                 self._line("  result", atif.text_of(result.content))
         if error := trace.facts().error:
             self._line("failed", error)
+
+
+def _spending(usage: Usage | GatewayUsage) -> list[str]:
+    tokens = {"prompt token": usage.prompt_tokens, "completion token": usage.completion_tokens}
+    parts = [counted(count, noun) for noun, count in tokens.items() if count is not None]
+    return parts if usage.cost_usd is None else [*parts, f"${usage.cost_usd:,.6f}"]
+
+
+def _observed_usage(usage: GatewayUsage) -> str:
+    troubles = {"estimated": usage.estimated_calls, "failed": usage.failed_calls}
+    notes = [f"{counted(count, 'call')} {word}" for word, count in troubles.items() if count]
+    spent = ["budget spent"] * usage.budget_spent
+    return ", ".join([counted(usage.calls, "call"), *_spending(usage), *notes, *spent])
 
 
 def _call(name: str, arguments: dict[str, Any]) -> str:

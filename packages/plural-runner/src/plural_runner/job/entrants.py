@@ -1,12 +1,14 @@
 """The Agents of a Job with their keys, and the link that each is reached by."""
 
+import abc
 from collections.abc import Callable
 
 from attrs import field, frozen
 
 from plural.protocol import identity, signing
 from plural.protocol.errors import InputError
-from plural_runner.definitions.agent import Agent
+from plural_runner.definitions.agent import Agent, External
+from plural_runner.definitions.endpoint import base_url
 from plural_runner.episode.address import Address
 from plural_runner.episode.desk import Desk
 from plural_runner.episode.tokens import Mask
@@ -19,9 +21,8 @@ SecretLookup = Callable[[str], str | None]
 
 
 @frozen
-class Entrant:
+class Entrant(abc.ABC):
     agent: Agent
-    keys: list[bytes] = field(repr=False)
     mask: Mask
 
     @property
@@ -30,38 +31,71 @@ class Entrant:
 
     @property
     def secret_name(self) -> str:
-        return self.agent.external.signing_key
+        return self.agent.secret_name or ""
+
+    @abc.abstractmethod
+    def link(self, options: Options, address: Address, desk: Desk) -> Link: ...
+
+
+@frozen
+class ServiceEntrant(Entrant):
+    external: External
+    keys: list[bytes] = field(repr=False)
 
     def link(self, options: Options, address: Address, desk: Desk) -> Link:
         from plural_runner.job.client import ServiceClient
         from plural_runner.job.transport import ServiceLink
 
-        client = ServiceClient(self.agent.external, self.keys)
+        client = ServiceClient(self.external, self.keys)
         return ServiceLink(client, options.transport, address, desk)
 
 
+@frozen
+class BaselineEntrant(Entrant):
+    key: str | None = field(repr=False)
+
+    def link(self, options: Options, address: Address, desk: Desk) -> Link:
+        from plural_runner.job.baseline import BaselineLink
+
+        return BaselineLink(self.agent, self.key)
+
+
 def agent_record(agent: Agent) -> AgentRecord:
-    external = agent.external
+    if external := agent.external:
+        url, version = external.url, external.version
+        revision = identity.revision(url, version)
+    else:
+        from plural_runner.models import harness
+
+        url, version = base_url(agent.endpoint, keyed=False), agent.version
+        revision = harness.revision(agent)
     return AgentRecord(
         name=agent.name,
         model=agent.model or agent.name,
-        version=external.version,
-        url=external.url,
-        revision=identity.revision(external.url, external.version),
+        version=version,
+        url=url,
+        revision=revision,
+        external=external is not None,
     )
 
 
-def enter(agent: Agent, secret: SecretLookup) -> Entrant:
+def enter(agent: Agent, secret: SecretLookup) -> ServiceEntrant | BaselineEntrant:
     """Raise `InputError` now for anything that would keep the Job from calling *agent*."""
-    name = agent.external.signing_key
+    if (external := agent.external) is None:
+        from plural_runner.models.keys import find_key
+
+        key = find_key(agent.secret_name, secret, user=f'Agent "{agent.name}"')
+        return BaselineEntrant(agent, Mask(), key)
+    name = external.signing_key
     if not (value := secret(name)):
         raise InputError(
             f'Agent "{agent.name}" signs with the secret {name}, which isn\'t set.\n'
             f"Export it, or run: plural secret set {name}"
         )
     keys = signing.parse_keys(value, source=f"The secret {name}")
-    if ca_file := agent.external.ca_file:
+    if ca_file := external.ca_file:
         from plural.outgoing import trusting
 
         trusting(ca_file)
-    return Entrant(agent, keys, Mask(key.removeprefix(signing.KEY_PREFIX) for key in value.split()))
+    mask = Mask(key.removeprefix(signing.KEY_PREFIX) for key in value.split())
+    return ServiceEntrant(agent, mask, external, keys)

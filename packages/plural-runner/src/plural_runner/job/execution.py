@@ -1,27 +1,31 @@
 """One execution of a Trial: fresh Apps, a fresh token, one start, and the wait for its end."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 
 from attrs import define
 
-from plural.protocol.messages import EpisodeStart, TaskBrief
+from plural.protocol.messages import EpisodeStart, Finish, TaskBrief
 from plural.protocol.text import one_line
 from plural_runner.definitions.environment import Runtime
 from plural_runner.episode.desk import Desk
 from plural_runner.episode.live import LiveEpisode
+from plural_runner.episode.rules import RefusalError
 from plural_runner.episode.tokens import Mask, new_token, token_hash
+from plural_runner.job.gateway import Account, GatewayKeys, Grant
 from plural_runner.job.link import Link, NotAcceptedError, StartReply
 from plural_runner.job.pace import Pace
 from plural_runner.job.plan import PlannedTask
-from plural_runner.results.records import AgentRecord, Execution, Status, timestamp
+from plural_runner.results.records import AgentRecord, Execution, GatewayUsage, Status, timestamp
 from plural_runner.runtime.interface import Host, Workers
 
 # A handler that finished its episode before replying gets this long to reply.
 _LINGER_SECONDS = 1
 # So many episodes that nothing came back from show that nothing will.
 _SILENT_EPISODES = 3
+_NO_ACCOUNT = Account()
 
 
 @define
@@ -53,8 +57,10 @@ def release_warning(agent: AgentRecord, reported: str) -> str:
 
 
 class Executor:
-    def __init__(self, desk: Desk, workers: Mapping[Runtime, Workers]) -> None:
-        self._desk, self._workers = desk, workers
+    def __init__(
+        self, desk: Desk, workers: Mapping[Runtime, Workers], gateway: GatewayKeys | None = None
+    ) -> None:
+        self._desk, self._workers, self._gateway = desk, workers, gateway
 
     async def open_apps(self, planned: PlannedTask, *, alone: bool) -> Host | None:
         environment = planned.stage.environment
@@ -68,13 +74,17 @@ class Executor:
         planned: PlannedTask,
         host: Host | None,
         on_start: Callable[[Execution], None],
+        on_usage: Callable[[GatewayUsage], None],
     ) -> tuple[LiveEpisode, Status, str | None]:
-        """Run an episode to its end, or raise `NotAcceptedError`. Either way its token is dead."""
+        """Run an episode to its end, or raise `NotAcceptedError`. Either way its keys are dead."""
+        limits, grant, account = planned.stage.environment.limits, None, _NO_ACCOUNT
+        if self._gateway and agent.record.external:
+            grant = await self._gateway.grant(agent.record, limits.max_seconds)
         token = new_token()
         digest = token_hash(token)
         episode = LiveEpisode(
             "ep_" + os.urandom(12).hex(),
-            limits=planned.stage.environment.limits,
+            limits=limits,
             actions=planned.stage.actions,
             files=planned.files,
             host=host,
@@ -85,9 +95,16 @@ class Executor:
         try:
             started_at = timestamp(episode.started_at)
             on_start(Execution(episode_id=episode.id, token_sha256=digest, started_at=started_at))
-            reply = await _deliver(
-                agent, episode, _start(agent.link, episode, token, planned, host)
-            )
+            start = _start(agent.link, episode, token, planned, host, grant)
+            try:
+                reply = await _deliver(agent, episode, start)
+            except NotAcceptedError as failure:
+                # Another start would bring a fresh budget.
+                if not (grant and (await grant.revoke()).budget_spent):
+                    raise
+                reply = None
+                with contextlib.suppress(RefusalError):
+                    await episode.finish(Finish(error=agent.mask.text(str(failure))))
             agent.pace.accepted()
             if reply:
                 agent.note_release(reply.version)
@@ -97,11 +114,18 @@ class Executor:
         finally:
             episode.fail("The episode was withdrawn.")
             self._desk.remove(digest)
-        return episode, *_outcome(agent, episode, planned, replied=reply is not None)
+            if grant and (account := await grant.revoke()).usage:
+                on_usage(account.usage)
+        return episode, *_outcome(agent, episode, planned, account, replied=reply is not None)
 
 
 def _start(
-    link: Link, episode: LiveEpisode, token: str, planned: PlannedTask, host: Host | None
+    link: Link,
+    episode: LiveEpisode,
+    token: str,
+    planned: PlannedTask,
+    host: Host | None,
+    grant: Grant | None,
 ) -> EpisodeStart:
     """All that the agent is told. Nothing that grades may be added here."""
     task, limits = planned.task, episode.rules.limits
@@ -115,6 +139,7 @@ def _start(
         token=token,
         deadline=timestamp(episode.started_at + limits.max_seconds),
         max_turns=limits.max_turns,
+        gateway=grant.gateway if grant else None,
         certificate=link.certificate,
     )
 
@@ -142,9 +167,16 @@ async def _deliver(
 
 
 def _outcome(
-    agent: Contestant, episode: LiveEpisode, planned: PlannedTask, *, replied: bool
+    agent: Contestant,
+    episode: LiveEpisode,
+    planned: PlannedTask,
+    account: Account,
+    *,
+    replied: bool,
 ) -> tuple[Status, str | None]:
     rules = episode.rules
+    if account.outage and not account.budget_spent:
+        rules.outage = account.outage
     could_call_back = agent.called_back or not agent.link.may_be_walled_off
     # An agent that answers in its reply has no need to call, unless the Task has Apps or files.
     inline = rules.ending == "gave_up" or (not replied and agent.answered_a_start)
@@ -155,4 +187,6 @@ def _outcome(
         agent.silent_episodes += 1
         if agent.silent_episodes >= _SILENT_EPISODES and not agent.answered_a_start:
             agent.pace.stop(error)
+    if status == "agent_failure" and account.budget_spent:
+        error = f"It spent its token budget. {error}"
     return status, error

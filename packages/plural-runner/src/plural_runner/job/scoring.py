@@ -12,6 +12,7 @@ from attrs import evolve
 from plural.protocol import codec
 from plural_runner.definitions.environment import Runtime
 from plural_runner.definitions.verifier import DeterministicVerifier, Verifier
+from plural_runner.job.judges import Judges
 from plural_runner.job.plan import Exam, PlannedTask
 from plural_runner.results.records import StoredState, TrialRecord, Verdict
 from plural_runner.results.writer import JobWriter
@@ -63,8 +64,14 @@ class States:
 
 
 class Scorer:
-    def __init__(self, exam: Exam, workers: Mapping[Runtime, Workers], states: States) -> None:
-        self._exam, self._workers, self._states = exam, workers, states
+    def __init__(
+        self,
+        exam: Exam,
+        workers: Mapping[Runtime, Workers],
+        states: States,
+        judges: Judges | None = None,
+    ) -> None:
+        self._exam, self._workers, self._states, self._judges = exam, workers, states, judges
 
     async def score(self, record: TrialRecord, planned: PlannedTask) -> TrialRecord:
         """Return *record* with the Verifiers' score, or as an `error` if any of them failed."""
@@ -113,7 +120,7 @@ class Scorer:
         self, verifier: Verifier, planned: PlannedTask, episode: dict[str, Any], base: Blob | None
     ) -> Checked:
         if not isinstance(verifier, DeterministicVerifier):
-            raise RuntimeFaultError("It is of no kind that a Job can run.")
+            return await self._judges.check(verifier, planned.task, episode["answer"])
         stage = planned.stage
         position = self._exam.check_position(stage, verifier)
         workers = self._workers[stage.environment.runtime]

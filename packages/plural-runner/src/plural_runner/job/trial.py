@@ -14,7 +14,14 @@ from plural_runner.job.pace import BUSY_SECONDS, AgentStoppedError
 from plural_runner.job.plan import PlannedTask
 from plural_runner.job.scoring import Scorer, States
 from plural_runner.results import integrity
-from plural_runner.results.records import Execution, Finding, Status, Trial, TrialRecord
+from plural_runner.results.records import (
+    Execution,
+    Finding,
+    GatewayUsage,
+    Status,
+    Trial,
+    TrialRecord,
+)
 from plural_runner.results.writer import JobWriter
 from plural_runner.runtime.interface import DisplacedError, Host, RuntimeFaultError
 
@@ -53,6 +60,7 @@ class TrialRun:
         self._busy_seconds = 0.0
         self._alone = False
         self._trace: bytes | None = None
+        self._gateway: GatewayUsage | None = None
 
     async def run(self) -> tuple[TrialRecord, bytes | None]:
         """Return the record and the agent's trace. The caller has taken the first slot."""
@@ -107,7 +115,7 @@ class TrialRun:
                 await self._agent.link.prepare(needs_address=planned.needs_address)
                 host = await services.executor.open_apps(planned, alone=self._alone)
                 episode, status, error = await services.executor.play(
-                    self._agent, planned, host, self._started
+                    self._agent, planned, host, self._started, self._used
                 )
             finally:
                 self._agent.pace.free_slot()
@@ -161,6 +169,7 @@ class TrialRun:
             score=0.0 if status == "agent_failure" else None,
             error=error,
             executions=len(self._executions),
+            gateway=self._gateway,
             rerun=self._rerun,
             **observed,
         )
@@ -168,6 +177,9 @@ class TrialRun:
     def _started(self, execution: Execution) -> None:
         self._executions.append(execution)
         self._services.writer.started(self._trial_id, execution)
+
+    def _used(self, usage: GatewayUsage) -> None:
+        self._gateway = self._gateway + usage if self._gateway else usage
 
     def _note(self, note: str) -> None:
         if self._executions and self._executions[-1].note is None:

@@ -1,18 +1,23 @@
 """`agents/NAME/agent.yaml`."""
 
 from pathlib import Path
+from typing import Any, Literal
 
 from attrs import evolve, frozen
 
-from plural.protocol import identity, yamlfile
+from plural.protocol import identity, jsontext, yamlfile
 from plural.protocol.errors import InputError
-from plural_runner.definitions.agent import Agent, External
+from plural_runner.definitions.agent import Agent, External, belongs_to_the_service
 from plural_runner.project.folders import Definition, folder_names, unknown, yaml_file
 
+_SAMPLING = (
+    *("temperature", "top_p", "top_k", "seed", "stop", "reasoning_effort"),
+    *("max_tokens", "max_completion_tokens", "frequency_penalty", "presence_penalty"),
+)
 # What an ordinary Agent has, and an External Agent's service keeps to itself.
 _BELONG_TO_THE_SERVICE = (
-    *("harness", "endpoint", "provider", "secrets", "api_key"),
-    *("sampling", "temperature", "top_p", "max_tokens"),
+    *("harness", "endpoint", "provider", "secrets", "api_key", "sampling"),
+    *_SAMPLING,
 )
 
 
@@ -21,7 +26,11 @@ class _AgentFile:
     name: str | None = None
     version: str = "0.1.0"
     model: str = ""
-    external: External
+    external: External | None = None
+    harness: Literal["tool-loop"] | None = None
+    endpoint: str = ""
+    api_key: str | None = None
+    sampling: dict[str, Any] | None = None
 
 
 def agent_names(root: Path) -> list[str]:
@@ -37,17 +46,28 @@ def load_agent(root: Path, name: str) -> Agent:
         raise unknown("agent", name, names, root)
     definition = Definition(root, "agent", name)
     written = definition.document.value
-    for key in written if isinstance(written, dict) and "external" in written else ():
-        if key in _BELONG_TO_THE_SERVICE:
-            problem = "can't be set on an External Agent: it belongs to the service. Remove it."
-            raise definition.document.fault((key,), problem)
+    for key in written if isinstance(written, dict) else ():
+        if key in _BELONG_TO_THE_SERVICE and "external" in written:
+            with definition.at():
+                raise belongs_to_the_service(key)
+        if key in _SAMPLING:
+            raise definition.document.fault((key,), "belongs under sampling. Move it there.")
     fields = definition.structure(_AgentFile)
     external = fields.external
-    if external.ca_bundle:
+    if external and external.ca_bundle:
         ca_file = definition.file(external.ca_bundle, "external", "ca_bundle")
         external = evolve(external, ca_bundle=str(ca_file))
     with definition.at():
-        return Agent(name=name, version=fields.version, model=fields.model, external=external)
+        return Agent(
+            name=name,
+            version=fields.version,
+            model=fields.model,
+            external=external,
+            harness=fields.harness,
+            endpoint=fields.endpoint,
+            api_key=fields.api_key,
+            sampling=yamlfile.plain(fields.sampling),
+        )
 
 
 def agent_yaml(agent: Agent) -> str:
@@ -56,12 +76,22 @@ def agent_yaml(agent: Agent) -> str:
         f"name: {text(agent.name)}",
         f"version: {text(agent.version)}",
         f"model: {text(agent.model)}",
-        "external:",
-        f"  url: {text(external.url)}",
-        f"  signing_key: {text(external.signing_key)}",
-        f"  version: {text(external.version)}",
-        *([f"  ca_bundle: {text(external.ca_bundle)}"] if external.ca_bundle else []),
     ]
+    if external:
+        lines += [
+            "external:",
+            f"  url: {text(external.url)}",
+            f"  signing_key: {text(external.signing_key)}",
+            f"  version: {text(external.version)}",
+            *([f"  ca_bundle: {text(external.ca_bundle)}"] if external.ca_bundle else []),
+        ]
+    else:
+        lines += [
+            "harness: tool-loop",
+            f"endpoint: {text(agent.endpoint)}",
+            f"api_key: {text(agent.secret_name) if agent.secret_name else 'null'}",
+            f"sampling: {jsontext.as_text(agent.sampling)}",
+        ]
     return "\n".join(lines) + "\n"
 
 

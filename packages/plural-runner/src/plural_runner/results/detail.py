@@ -25,6 +25,8 @@ class TrialDetail:
             **trial_json(record.trial),
             "job_id": self.job_id,
             "external": self.agent.external,
+            "usage": codec.unstructure(record.trial.usage),
+            "gateway": codec.unstructure(record.trial.gateway),
             "instructions": self.task.instructions,
             "expected": self.task.expected,
             "answer": record.answer,

@@ -90,6 +90,34 @@ class Usage:
 
 
 @frozen(kw_only=True)
+class GatewayUsage:
+    """What the gateway counted. The cost is known only if each model called has a price."""
+
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost_usd: float | None = None
+    # Calls whose tokens are estimated, since the provider gave no count.
+    estimated_calls: int = 0
+    # Calls that failed through the provider's or the gateway's fault.
+    failed_calls: int = 0
+    # A call was refused, or its reply cut short, for lack of budget.
+    budget_spent: bool = False
+
+    def __add__(self, other: "GatewayUsage") -> "GatewayUsage":
+        costs = [each.cost_usd for each in (self, other) if each.calls]
+        return GatewayUsage(
+            calls=self.calls + other.calls,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            completion_tokens=self.completion_tokens + other.completion_tokens,
+            cost_usd=sum(filter(None, costs), 0.0) if costs and None not in costs else None,
+            estimated_calls=self.estimated_calls + other.estimated_calls,
+            failed_calls=self.failed_calls + other.failed_calls,
+            budget_spent=self.budget_spent or other.budget_spent,
+        )
+
+
+@frozen(kw_only=True)
 class Trial:
     """One attempt of one Agent at one Task, in brief. An `error` has no score."""
 
@@ -110,6 +138,8 @@ class Trial:
     seconds: float | None = None
     # As the agent's own trace reports it.
     usage: Usage | None = None
+    # As the gateway observed it, over the executions of one run.
+    gateway: GatewayUsage | None = None
     # Each Verifier's metrics, as "VERIFIER.METRIC".
     metrics: dict[str, float] | None = None
     # It ran again because someone asked, after an error in an episode that the agent had worked.

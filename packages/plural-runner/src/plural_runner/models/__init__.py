@@ -1,0 +1,1 @@
+"""Call models at any OpenAI-compatible endpoint: for the judge, the baseline and the gateway."""

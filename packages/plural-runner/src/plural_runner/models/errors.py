@@ -1,0 +1,44 @@
+"""How a model call fails. No message holds the provider's key.
+
+ModelError
+├── OutageError     no usable reply, for a reason that may pass
+└── RefusedError    the provider won't take this request, or this key
+"""
+
+import re
+
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|(prompt|input|string) is too long", re.I)
+
+
+class ModelError(Exception):
+    """*status* is the provider's, if it answered."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class OutageError(ModelError):
+    def __init__(self, message: str, status: int | None = None, retry_after: float = 0) -> None:
+        super().__init__(message, status)
+        self.retry_after = retry_after
+
+
+class RefusedError(ModelError):
+    """*said* holds the provider's own `message`, `type`, `code` and `param`, where it gave them."""
+
+    def __init__(self, message: str, status: int, said: dict[str, str]) -> None:
+        super().__init__(message, status)
+        self.said = said
+
+    def mentions(self, word: str) -> bool:
+        return any(word in text for text in self.said.values())
+
+    @property
+    def is_about_the_request(self) -> bool:
+        """Otherwise the key, the account or the address is at fault, and any request would be."""
+        return self.status in (400, 413, 422)
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.status == 413 or any(map(_TOO_LONG.search, self.said.values()))
