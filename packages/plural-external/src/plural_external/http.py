@@ -9,6 +9,7 @@ import functools
 import os
 import ssl
 import threading
+from collections import deque
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -32,11 +33,28 @@ CONNECT_SECONDS = 10
 class _Background:
     def __init__(self) -> None:
         self.loop = asyncio.SelectorEventLoop()
+        self._queued: deque[Coroutine[Any, Any, None]] = deque()
+        self._woken = False
+        self._tasks: set[asyncio.Task[None]] = set()
         threading.Thread(target=self._run, name="plural-http", daemon=True).start()
 
     def _run(self) -> None:
         # This frame keeps `self` alive, so neither exit nor a forked child tears down the pool.
         self.loop.run_forever()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        # Waking the loop gives up the GIL, so only the first caller of a batch does it.
+        self._queued.append(coroutine)
+        if not self._woken:
+            self._woken = True
+            self.loop.call_soon_threadsafe(self._start_queued)
+
+    def _start_queued(self) -> None:
+        self._woken = False
+        while self._queued:
+            task = self.loop.create_task(self._queued.popleft())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
     @functools.cached_property
     def session(self) -> "aiohttp.ClientSession":
@@ -54,9 +72,10 @@ _starting = threading.Lock()
 
 def _background() -> _Background:
     global _current
-    with _starting:
-        _current = _current or _Background()
-        return _current
+    if _current is None:
+        with _starting:
+            _current = _current or _Background()
+    return _current
 
 
 def _forget_parent() -> None:
@@ -75,6 +94,11 @@ def background_loop() -> asyncio.AbstractEventLoop:
 def submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     """Start *coroutine* on the background loop, from any thread."""
     return asyncio.run_coroutine_threadsafe(coroutine, background_loop())
+
+
+def spawn(coroutine: Coroutine[Any, Any, None]) -> None:
+    """A cheaper `submit`, for a coroutine whose result nobody waits for."""
+    _background().spawn(coroutine)
 
 
 def request(

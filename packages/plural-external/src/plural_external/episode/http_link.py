@@ -27,8 +27,6 @@ SLOW_SECONDS = 20
 # What a proxy answers when it has lost the Job.
 _GATEWAY_FAILURES = (502, 503, 504)
 
-_running: set[asyncio.Task[None]] = set()
-
 
 def trust(ca_bundle: CaBundle) -> ssl.SSLContext | None:
     ca_bundle = ca_bundle or os.environ.get(CA_BUNDLE_VARIABLE)
@@ -52,12 +50,7 @@ class HttpLink:
         return self._start.urls.mcp
 
     def send(self, head: Head, body: bytes, waiter: Waiter) -> None:
-        http.background_loop().call_soon_threadsafe(self._begin, head, body, waiter)
-
-    def _begin(self, head: Head, body: bytes, waiter: Waiter) -> None:
-        task = asyncio.create_task(self._deliver(head, body, waiter))
-        _running.add(task)
-        task.add_done_callback(_running.discard)
+        http.spawn(self._deliver(head, body, waiter))
 
     async def _deliver(self, head: Head, body: bytes, waiter: Waiter) -> None:
         try:

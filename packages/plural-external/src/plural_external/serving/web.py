@@ -42,18 +42,14 @@ def serve_on_loopback(app: ASGIApp) -> str:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address = f"http://127.0.0.1:{listener.getsockname()[1]}"
     # Connections wait in the backlog until the server is up.
-    http.submit(_serve(app, listener))
+    http.spawn(_serve(app, listener))
     return address
-
-
-_servers: set[asyncio.Task[Any] | None] = set()
 
 
 async def _serve(app: Any, listener: socket.socket) -> None:
     from hypercorn.asyncio import serve
     from hypercorn.config import Config
 
-    _servers.add(asyncio.current_task())
     config = Config()
     config.bind = [f"fd://{listener.detach()}"]
     config.backlog = socket.SOMAXCONN
