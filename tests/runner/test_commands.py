@@ -22,7 +22,10 @@ from tests.support.scripted import (
     write_agent,
 )
 
-TASKS = 'from plural import Task\ntask = Task(name="sum", instructions="6*7", expected=42, verifiers=["number"])\n'
+TASKS = """
+from plural import Task
+task = Task(name="sum", instructions="6*7", expected=42, verifiers=["number"])
+"""
 RUN = ("run", "--task", "sum", "--agent", "vendor")
 
 

@@ -56,7 +56,7 @@ def work(episode):
     call = {"tool_call_id": "1", "function_name": "submit", "arguments": {"doors": count}}
     step = {"step_id": 1, "source": "agent", "message": f"{count}\\x1b[2J", "tool_calls": [call]}
     agent = {"name": "takeoff", "version": "1"}
-    episode.trace({"schema_version": "ATIF-v1.6", "session_id": "s", "agent": agent, "steps": [step]})
+    episode.trace({"schema_version": "ATIF-v1.8", "agent": agent, "steps": [step]})
     episode.finish(f"{count}\\x1b[2J")
 
 @app.post("/plural")

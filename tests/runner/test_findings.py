@@ -80,6 +80,7 @@ async def test_a_call_after_done_is_no_disagreement(score):
     assert (trial.integrity, trial.usage.cost_usd) == ((), 0.5)
 
 
+UNSURE = {**calling("add")["tool_calls"][0], **facts(executed=False)}
 HONEST = {
     "its own tools": (trace_of(calling("search", "add")), {"ran": ["add"]}),
     "a refused action in the trace": (trace_of(calling("note")), {"refused": ["note"]}),
@@ -88,6 +89,7 @@ HONEST = {
         trace_of("x", subagent_trajectories=[trace_of(calling("add"), trajectory_id="s")]),
         {"ran": ["add"], "answer": "x"},
     ),
+    "calls not known to have run": (trace_of({"tool_calls": [UNSURE, UNSURE]}), {"ran": ["add"]}),
     "copied context": (trace_of(calling("add", is_copied_context=True, **at(-9999))), {}),
     "an MCP client's prefix": (trace_of(calling("mcp__plural__add")), {"ran": ["add"]}),
     "clock skew": (trace_of(at(-8), at(68)), {}),

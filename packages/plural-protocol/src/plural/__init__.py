@@ -16,6 +16,7 @@ __all__ = [
     "InputError",
     "Job",
     "JobResult",
+    "JudgeVerifier",
     "Limits",
     "ObservedEpisode",
     "PluralError",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from plural_runner.definitions.agent import Agent, External
     from plural_runner.definitions.app import ActionError, App, State, action
     from plural_runner.definitions.environment import Environment, Limits, Runtime
+    from plural_runner.definitions.judge import JudgeVerifier
     from plural_runner.definitions.resource import Resource
     from plural_runner.definitions.task import Benchmark, Task
     from plural_runner.definitions.verifier import (
@@ -53,6 +55,7 @@ else:
         "InputError": "plural.protocol.errors",
         "Job": "plural_runner.api",
         "JobResult": "plural_runner.results.summary",
+        "JudgeVerifier": "plural_runner.definitions.judge",
         "Limits": "plural_runner.definitions.environment",
         "ObservedEpisode": "plural_runner.definitions.verifier",
         "PluralError": "plural.protocol.errors",

@@ -2,6 +2,7 @@
 
 import functools
 import ssl
+import time
 from urllib.parse import urlsplit
 
 from plural.protocol.errors import InputError
@@ -69,3 +70,14 @@ def describe(failure: BaseException) -> str:
     if isinstance(failure, TimeoutError):
         return "it timed out"
     return one_line(str(failure)) or type(failure).__name__
+
+
+def seconds_until(retry_after: str | None) -> float:
+    """Read `Retry-After`, which is a number of seconds or an HTTP date."""
+    import email.utils
+
+    try:
+        return max(0, float(retry_after or 0))
+    except ValueError:
+        date = email.utils.parsedate_tz(retry_after)
+        return max(0, email.utils.mktime_tz(date) - time.time()) if date else 0

@@ -20,6 +20,7 @@ from plural_runner.episode.address import Address, AddressOptions
 from plural_runner.job import work as job_work
 from plural_runner.job.engine import Engine
 from plural_runner.job.entrants import Entrant, enter
+from plural_runner.job.judges import Judges
 from plural_runner.job.options import (
     DEFAULT_CONCURRENCY,
     DEFAULT_RETRIES,
@@ -115,7 +116,9 @@ class Job:
     def plan(self) -> JobRecord:
         """Check all that `run` would before its first start, and send nothing."""
         Address(self._options.address)
-        return self._new_work(self._read_exam(), self._entrants()).job
+        entrants, exam = self._entrants(), self._read_exam()
+        Judges(exam, Secrets(self._root).get)
+        return self._new_work(exam, entrants).job
 
     async def run_async(self) -> JobResult:
         entrants, exam = self._entrants(), self._read_exam()
@@ -133,7 +136,7 @@ class Job:
         with contextlib.closing(writer.JobWriter(folder)) as writing:
             agents = [entrant.record for entrant in entrants]
             work = job_work.remaining(writing, tasks, agents, rerun_errors=rerun_errors)
-            async with Engine(exam, entrants, self._options, self._observer) as engine:
+            async with self._engine(exam, entrants) as engine:
                 await engine.prepare(folder.workers_log)
                 return await engine.run(work, writing)
 
@@ -154,12 +157,16 @@ class Job:
 
     async def _run_new(self, exam: Exam, entrants: list[Entrant], work: job_work.Work) -> JobResult:
         folder = JobFolder(Jobs(self._root).path / work.job.job_id)
-        async with Engine(exam, entrants, self._options, self._observer) as engine:
+        async with self._engine(exam, entrants) as engine:
             with writer.reserved(folder):
                 await engine.prepare(folder.workers_log)
                 writer.create(folder, work.job, (planned.record for planned in work.tasks))
             with contextlib.closing(writer.JobWriter(folder)) as writing:
                 return await engine.run(work, writing)
+
+    def _engine(self, exam: Exam, entrants: list[Entrant]) -> Engine:
+        judges = Judges(exam, Secrets(self._root).get)
+        return Engine(exam, entrants, self._options, self._observer, judges)
 
     def _new_work(self, exam: Exam, entrants: list[Entrant]) -> job_work.Work:
         tasks = exam.select(tags=self._tags, limit=self._limit)

@@ -48,6 +48,8 @@ class EpisodeRules:
         self.ended = now
         # Why the agent gave up, or what failed.
         self.reason = ""
+        # Set if the agent's model, which the team provides, was out of reach.
+        self.outage: str | None = None
         self.answer: Any = None
         self.actions: list[ObservedAction] = []
         self.turned_away: Counter[str] | None = None
@@ -115,6 +117,8 @@ class EpisodeRules:
         """The team's own fault is never a vendor's zero, so it gives `error` and no score."""
         if self.ending == "fault":
             return "error", self.reason
+        if self.outage and self.ending != "answered":
+            return "error", f"The agent gave no answer after an outage. {self.outage}"
         if self.done or self.ending == "answered":
             return "completed", None
         if had_to_call_back and not could_call_back:

@@ -10,7 +10,7 @@ from attrs import define, frozen
 
 from plural.protocol import channel, signing
 from plural_runner.job.client import PING, ServiceClient
-from plural_runner.job.entrants import Entrant
+from plural_runner.job.entrants import ServiceEntrant
 from plural_runner.job.execution import release_warning
 from plural_runner.job.link import NotAcceptedError, StartReply
 from plural_runner.results.integrity import CLOCK_SKEW_SECONDS
@@ -40,8 +40,8 @@ class Report:
         return all(check.outcome != "failed" for check in self.checks)
 
 
-async def check_service(entrant: Entrant) -> Report:
-    external = entrant.agent.external
+async def check_service(entrant: ServiceEntrant) -> Report:
+    external = entrant.external
     report = Report(entrant.agent.name, external.url, external.url.lower().startswith("https:"), [])
     client = ServiceClient(external, entrant.keys)
     try:
@@ -54,7 +54,9 @@ async def check_service(entrant: Entrant) -> Report:
     return report
 
 
-async def _checks(client: ServiceClient, entrant: Entrant, report: Report) -> AsyncIterator[Check]:
+async def _checks(
+    client: ServiceClient, entrant: ServiceEntrant, report: Report
+) -> AsyncIterator[Check]:
     signed, began = client.sign(PING), time.perf_counter()
     reply, headers = await client.send(PING, signed)
     report.status, report.seconds = reply.status, round(time.perf_counter() - began, 4)

@@ -12,6 +12,8 @@ from plural_runner.episode.address import Address
 from plural_runner.episode.desk import Desk
 from plural_runner.job.entrants import Entrant
 from plural_runner.job.execution import Contestant, Executor
+from plural_runner.job.gateway import GatewayKeys
+from plural_runner.job.judges import Judges
 from plural_runner.job.ledger import Ledger
 from plural_runner.job.link import Link
 from plural_runner.job.options import Observer, Options
@@ -35,8 +37,15 @@ class Engine:
     """Use as `async with`, call `prepare`, and only then make the Job's folder and `run`."""
 
     def __init__(
-        self, exam: Exam, entrants: Sequence[Entrant], options: Options, observer: Observer
+        self,
+        exam: Exam,
+        entrants: Sequence[Entrant],
+        options: Options,
+        observer: Observer,
+        judges: Judges,
+        gateway: GatewayKeys | None = None,
     ) -> None:
+        self._judges, self._gateway = judges, gateway
         self._exam, self._entrants = exam, entrants
         self._options, self._observer = options, observer
         self._stack = contextlib.AsyncExitStack()
@@ -52,9 +61,10 @@ class Engine:
 
     async def prepare(self, log: Path | None) -> None:
         """Raise `InputError` for anything that would fail every Trial."""
-        _allow_many_connections()
+        allow_many_connections()
         address = Address(self._options.address)
-        secrets = {entrant.secret_name for entrant in self._entrants}
+        secrets = {entrant.secret_name for entrant in self._entrants} | self._judges.secret_names
+        self._stack.push_async_callback(self._judges.close)
         workers = self.workers
         for runtime, program in self._exam.programs.items():
             workers[runtime] = providers.start(runtime, program, secrets=secrets, log=log)
@@ -72,9 +82,13 @@ class Engine:
     async def run(self, work: Work, writer: JobWriter) -> summary.JobResult:
         ledger = Ledger(writer, self._observer, work.recorded)
         states = States(writer)
-        scorer = Scorer(self._exam, self.workers, states)
+        scorer = Scorer(self._exam, self.workers, states, self._judges)
         services = Services(
-            Executor(self._desk, self.workers), scorer, states, writer, self._options.retries
+            Executor(self._desk, self.workers, self._gateway),
+            scorer,
+            states,
+            writer,
+            self._options.retries,
         )
         self._observer.began(writer.folder, work.job, len(work.settled - work.rescore))
         parts = [self._send_all(entrant, work, services, ledger) for entrant in self._entrants]
@@ -152,7 +166,7 @@ async def _together(parts: list[Coroutine[Any, Any, None]], ledger: Ledger) -> N
         raise first from None
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     """Each open episode takes a connection or two, and the usual soft limit is 1,024 files."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 1 << 20)

@@ -1,8 +1,8 @@
 """How a start reaches an Agent, and what its reply means."""
 
-import time
 from typing import NamedTuple, Protocol
 
+from plural.outgoing import seconds_until
 from plural.protocol.messages import EpisodeStart, Urls, refusal_reason
 from plural_runner.episode.live import LiveEpisode
 
@@ -66,7 +66,7 @@ def not_accepted(reply: StartReply, *, url: str, secret: str) -> NotAcceptedErro
     status, said = reply.status, refusal_reason(reply.body)
     answered = f"{url} answered {status}" + (f' ("{said}")' if said else "")
     if status == 429:
-        wait = _seconds_until(reply.retry_after)
+        wait = seconds_until(reply.retry_after)
         return NotAcceptedError(f"{answered}.", passing=True, for_all=False, busy_seconds=wait)
     if status >= 500 or status == 408:
         return NotAcceptedError(f"{answered}. Check the service's log.", passing=True, for_all=True)
@@ -86,14 +86,3 @@ def not_accepted(reply: StartReply, *, url: str, secret: str) -> NotAcceptedErro
     else:
         return NotAcceptedError(f"{answered}.", passing=False, for_all=False)
     return NotAcceptedError(f"{answered}. {fix}", passing=False, for_all=True)
-
-
-def _seconds_until(retry_after: str | None) -> float:
-    """Read `Retry-After`, which is a number of seconds or an HTTP date."""
-    import email.utils
-
-    try:
-        return max(0, float(retry_after or 0))
-    except ValueError:
-        date = email.utils.parsedate_tz(retry_after)
-        return max(0, email.utils.mktime_tz(date) - time.time()) if date else 0

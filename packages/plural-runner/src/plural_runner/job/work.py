@@ -106,7 +106,7 @@ def remaining(
         if (agent.name, agent.revision) not in revisions:
             raise InputError(
                 f'Job {work.job.job_id} scored Agent "{agent.name}" as release {agent.version} at '
-                f"{agent.url}. Put that url and version back, or run a new Job."
+                f"{agent.url}. Put its agent.yaml back as it was, or run a new Job."
             )
     notes: dict[str, str | None] = {}
     for record in folder.records():

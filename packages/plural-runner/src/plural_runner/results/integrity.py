@@ -57,7 +57,9 @@ class Comparison:
 
     def _compare_actions(self) -> None:
         observed = self._observed
-        claimed = Counter(self._claimed_calls())
+        calls = [call for step in self._steps for call in step.tool_calls or ()]
+        traced = Counter(action_called(call, observed.offered) for call in calls)
+        claimed = Counter(action_called(call, observed.offered) for call in filter(_ran, calls))
         seen = Counter(action.name for action in observed.actions)
         carried_out = Counter(action.name for action in observed.actions if not action.refused)
         gap = self._why_partial() or self._why_subagents_unseen()
@@ -67,19 +69,12 @@ class Comparison:
             code = None
             if claimed[name] > seen[name] + observed.turned_away.get(name, 0):
                 code = "actions_not_observed"
-            elif claimed[name] < carried_out[name] and not gap:
+            elif traced[name] < carried_out[name] and not gap:
                 code = "actions_not_traced"
             if code:
-                calls = counted(claimed[name], "call")
-                message = f'The trace has {calls} of "{name}"; Plural saw {seen[name]:,}.'
+                count = (claimed if code == "actions_not_observed" else traced)[name]
+                message = f'The trace has {counted(count, "call")} of "{name}"; Plural saw {seen[name]:,}.'
                 self.findings.append(Finding(code, message, action=name))
-
-    def _claimed_calls(self) -> Iterator[str]:
-        for step in self._steps:
-            for call in step.tool_calls or ():
-                ours = (call.extra or {}).get("plural")
-                if not (isinstance(ours, dict) and ours.get("executed") is False):
-                    yield action_called(call, self._observed.offered)
 
     def _why_subagents_unseen(self) -> str | None:
         embedded = {subagent.trajectory_id for subagent in _subagents(self._trace)}
@@ -134,6 +129,12 @@ class Comparison:
 
     def _skip(self, code: str, reason: str) -> None:
         self.not_checked.append(Finding(code, f"Not checked: {reason}."))
+
+
+def _ran(call: atif.ToolCall) -> bool:
+    """A call marked as not known to have run may account for an action, but claims none."""
+    ours = (call.extra or {}).get("plural")
+    return not (isinstance(ours, dict) and ours.get("executed") is False)
 
 
 def action_called(call: atif.ToolCall, offered: Collection[str]) -> str:
