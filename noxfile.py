@@ -63,3 +63,27 @@ def network(session):
     """A Job behind a firewall scores a service behind nginx. Needs root, nftables and nginx."""
     install(session, "test")
     session.run("pytest", "-q", "-m", "system", "tests/kit/test_across_networks.py")
+
+
+@nox.session(default=False)
+def node(session):
+    """Score the Node.js example. Needs node."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", "tests/runner/test_end_to_end.py")
+
+
+@nox.session(default=False)
+def installs(session):
+    """The ways of installing that the default session leaves out, pip's among them."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", "tests/test_install.py")
+
+
+@nox.session(default=False)
+def endurance(session):
+    """Fuzz our parsers for a minute each, then soak 100,000 Trials with faults. Not run in CI."""
+    install(session, "test", also=["atheris"])
+    flags = ["-max_total_time=60", f"-artifact_prefix={session.create_tmp()}/"]
+    for target in ("atif", "channel", "mcp", "signature"):
+        session.run("python", "-m", "tests.endurance.fuzz", target, *flags)
+    session.run("python", "-m", "tests.endurance.soak")

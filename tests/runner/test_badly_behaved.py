@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import subprocess
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -188,11 +189,9 @@ def peak_memory(process):
     """The kernel's own figure for a child starts from its parent's, so it is read while it runs."""
     peak = 0
     while True:
-        with (
-            contextlib.suppress(OSError, IndexError),
-            open(f"/proc/{process.pid}/status") as status,
-        ):
-            peak = int(status.read().split("VmHWM:")[1].split()[0])
+        with contextlib.suppress(OSError, IndexError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = int(status.split("VmHWM:")[1].split()[0])
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(0.05)
             return peak

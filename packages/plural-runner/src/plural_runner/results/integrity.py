@@ -72,8 +72,10 @@ class Comparison:
             elif traced[name] < carried_out[name] and not gap:
                 code = "actions_not_traced"
             if code:
-                count = (claimed if code == "actions_not_observed" else traced)[name]
-                message = f'The trace has {counted(count, "call")} of "{name}"; Plural saw {seen[name]:,}.'
+                said = counted(
+                    (claimed if code == "actions_not_observed" else traced)[name], "call"
+                )
+                message = f'The trace has {said} of "{name}"; Plural saw {seen[name]:,}.'
                 self.findings.append(Finding(code, message, action=name))
 
     def _why_subagents_unseen(self) -> str | None:
