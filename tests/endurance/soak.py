@@ -15,7 +15,7 @@ import time
 from collections import Counter, deque
 from pathlib import Path
 
-from aiohttp import web
+from aiohttp import ClientError, web
 
 from tests.support.processes import PLURAL, write_files
 from tests.support.scripted import KEY, SECRET, ScriptedService, on_a_thread, trace_of, write_agent
@@ -80,7 +80,7 @@ def faulty_service(fault_of):
         if caller.start["actions"]:
             try:
                 await caller.act("put", text=fault or number)
-            except OSError:
+            except ClientError:
                 return web.Response(status=502)
         if fault == "give up":
             return {"error": "no"}
