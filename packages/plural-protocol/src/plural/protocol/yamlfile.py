@@ -149,14 +149,10 @@ def plain(value: Any) -> Any:
 
 def as_typed(value: Any) -> Any:
     """Like `plain`, but a number that would be spelled anew, such as `1.10`, becomes that text."""
-    if isinstance(value, dict):
-        return {key: as_typed(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return [as_typed(part) for part in value]
     if isinstance(value, _WrittenInt | _WrittenFloat):
         number = int(value) if isinstance(value, int) else float(value)
         return number if str(number) == value.text else value.text
-    return value
+    return plain(value) if isinstance(value, dict | list) else value
 
 
 def scalar(text: str) -> str:

@@ -10,8 +10,9 @@ from plural.protocol import jsontext, limits
 from plural.protocol.errors import FieldError, FieldPath
 from plural_runner.definitions import fields, values
 from plural_runner.definitions.app import State
-from plural_runner.definitions.builtin import built_in
+from plural_runner.definitions.builtin import by_name
 from plural_runner.definitions.environment import BARE, Environment
+from plural_runner.definitions.reference import Reference
 from plural_runner.definitions.resource import Resource
 from plural_runner.definitions.verifier import Verifier
 
@@ -23,8 +24,8 @@ _ANSWER_KEY = re.compile(
 )
 
 
-def _verifiers(given: Iterable[Verifier | str]) -> tuple[Verifier, ...]:
-    verifiers = tuple([built_in(v) if isinstance(v, str) else v for v in fields.listed(given)])
+def checked_verifiers(given: Iterable[Verifier | str]) -> tuple[Verifier, ...]:
+    verifiers = tuple([by_name(v) if isinstance(v, str) else v for v in fields.listed(given)])
     for verifier in verifiers:
         if not isinstance(verifier, Verifier):
             problem = "takes Verifiers. Wrap a function: DeterministicVerifier(name=…, check=…)."
@@ -82,6 +83,12 @@ def _expected(given: Any) -> Any:
     return values.plain(given, "expected")
 
 
+def _reference(given: Any) -> Reference | None:
+    if callable(given):
+        raise FieldError("takes an answer, or Reference(actions=…, answer=…).", ("reference",))
+    return given if given is None or isinstance(given, Reference) else Reference(answer=given)
+
+
 @frozen(kw_only=True, eq=False)
 class Task:
     """One thing for an agent to do. Only the name, instructions, info and resources reach it.
@@ -90,22 +97,25 @@ class Task:
         verifiers: Verifiers, or the names of built-in ones.
         expected: The answer key, which Verifiers read as `episode.expected`.
         initial_state: Values for the App's State; with several Apps, each one's under its name.
+        reference: A `Reference`, or just an answer, that `plural validate` expects to score 1.
     """
 
     name: str = field(validator=fields.name)
     instructions: str = field(validator=fields.text)
-    verifiers: tuple[Verifier, ...] = field(converter=_verifiers)
+    verifiers: tuple[Verifier, ...] = field(converter=checked_verifiers)
     environment: Environment = field(default=BARE, validator=fields.instance(Environment))
     resources: tuple[Resource, ...] = field(default=(), converter=_resources)
     info: Mapping[str, Any] = field(factory=dict, converter=_info)
     expected: Any = field(default=None, converter=_expected, repr=False)
     initial_state: Mapping[str, Any] = field(factory=dict, converter=_state, repr=False)
     tags: tuple[str, ...] = field(default=(), converter=fields.texts)
+    reference: Reference | None = field(default=None, converter=_reference, repr=False)
 
     def __attrs_post_init__(self) -> None:
         for verifier in self.verifiers:
             if fault := verifier.fault_in_key(self.expected):
                 problem = f'{fault}, so "{verifier.name}" has no answer key to score against.'
+                problem += " Correct it, or choose another Verifier."
                 raise FieldError(problem, ("expected",))
         if self.initial_state and not self.environment.apps:
             raise FieldError("needs an Environment with an App.", ("initial_state",))

@@ -58,12 +58,17 @@ class VerifierOutput:
 Check = Callable[[ObservedEpisode], VerifierOutput | float | Awaitable[VerifierOutput | float]]
 
 
+def _weight(given: float) -> float:
+    """So that 1 and 1.0 give a Task the same hash."""
+    return float(given) if isinstance(given, int | float) else given
+
+
 @frozen(kw_only=True, eq=False)
 class Verifier:
     """A Trial's score is the mean of its Verifiers' scores, by *weight*."""
 
     name: str = field(validator=fields.name)
-    weight: float = field(default=1, validator=fields.between(0, 10**9))
+    weight: float = field(default=1, converter=_weight, validator=fields.between(0, 10**9))
 
     def fault_in_key(self, expected: Any) -> str | None:
         """Say why this Verifier couldn't score against *expected*, before any Trial starts."""

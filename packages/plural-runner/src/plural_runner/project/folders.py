@@ -1,6 +1,9 @@
 """What the folder definitions share: `KINDs/NAME/KIND.yaml`, and Python named as `file.py:name`."""
 
 import contextlib
+import json
+import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +14,11 @@ from plural.protocol import yamlfile
 from plural.protocol.errors import FieldError, FieldPath, InputError
 from plural.protocol.text import one_line, suggest
 from plural_runner.definitions import blame, root
+from plural_runner.project.problems import Problems, ProblemsError
 
 T = TypeVar("T")
+
+_FAULTS_SOUGHT = 20
 
 
 def yaml_file(project_root: Path, kind: str, name: str) -> Path:
@@ -47,14 +53,30 @@ class Definition:
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
     def structure(self, kind: type[T]) -> T:
-        fields = self.document.structure(kind)
-        written = getattr(fields, "name", None)
-        if written not in (None, self.name):
+        """Report every wrong field, by dropping each one and trying again."""
+        problems = Problems()
+        while True:
+            try:
+                fields = self.document.structure(kind)
+                break
+            except FieldError as error:
+                dropped = _drop(self.document.value, error.path)
+                # Any other error may only follow from a field that was dropped.
+                if dropped or not problems.found:
+                    problems.add(error)
+                if not dropped or len(problems.found) == _FAULTS_SOUGHT:
+                    problems.raise_any()
+        with problems.caught():
+            self.check_name(getattr(fields, "name", None))
+        problems.raise_any()
+        return fields
+
+    def check_name(self, written: Any) -> None:
+        if written is not None and str(written) != self.name:
             problem = (
                 f'is "{one_line(str(written))}", but the folder is "{self.name}". Make them match.'
             )
             raise self.document.fault(("name",), problem)
-        return fields
 
     @contextlib.contextmanager
     def at(self, *path: str | int) -> Iterator[None]:
@@ -65,16 +87,34 @@ class Definition:
             if error.place:
                 raise
             raise self.document.fault((*path, *error.path), error.problem) from None
+        except ProblemsError:
+            raise
         except InputError as error:
             raise InputError(f"{self.document.place(path)}: {error}") from None
 
     def file(self, written: str, *path: str | int) -> Path:
         """Resolve a path against this file's folder."""
         file = (self.folder / written.replace("\\", "/")).resolve()
-        if not file.is_file():
-            problem = f"names {self.shown(file)}, which isn't a file. Check the path."
-            raise self.document.fault(path, problem)
+        if not os.path.isfile(file):  # noqa: PTH113 - pathlib raises if the name is too long.
+            near = [each.name for each in self.folder.iterdir() if each.suffix == file.suffix]
+            advice = suggest(file.name, near) if near and file.parent == self.folder else ""
+            problem = f"names {one_line(self.shown(file))}, which isn't a file."
+            raise self.document.fault(path, f"{problem} {advice or 'Check the path.'}")
         return file
+
+    def text(self, written: str, *path: str | int) -> str:
+        """Read the text file that a field names."""
+        if not re.search(r"^\S*$|\.\w{1,8}$", written):
+            problem = "must name a file. Put the text in one, beside this file."
+            raise self.document.fault(path, problem)
+        file = self.file(written, *path)
+        try:
+            text = file.read_text(json.detect_encoding(file.read_bytes())).strip()
+        except UnicodeError:
+            raise InputError(f"{self.shown(file)} isn't UTF-8 text. Save it as UTF-8.") from None
+        if not text:
+            raise InputError(f"{self.shown(file)} is empty. Write the {path[-1]} in it.")
+        return text
 
     def python(self, reference: str, path: FieldPath) -> Any:
         file, _, name = reference.rpartition(":")
@@ -86,6 +126,16 @@ class Definition:
             problem = f'names "{name}", which {file} doesn\'t define. {suggest(name, known)}'
             raise self.document.fault(path, problem)
         return getattr(module, name)
+
+
+def _drop(value: Any, path: FieldPath) -> bool:
+    """Remove the field at *path*, or the list that it is in. Say whether it was there."""
+    if not path or not isinstance(value, dict) or path[0] not in value:
+        return False
+    if isinstance(value[path[0]], dict) and path[1:]:
+        return _drop(value[path[0]], path[1:])
+    del value[path[0]]
+    return True
 
 
 @contextlib.contextmanager

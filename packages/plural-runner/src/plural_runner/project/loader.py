@@ -1,23 +1,25 @@
 """Load a project's Tasks and Benchmarks, from Python and from folders, only as they are needed."""
 
+import contextlib
 import fnmatch
 import functools
-from collections.abc import Iterator
+import os
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
-from attrs import Factory, asdict, evolve, frozen
+from attrs import asdict, evolve
 
 from plural.protocol import codec, yamlfile
 from plural.protocol.errors import FieldError, InputError
-from plural.protocol.text import suggest
-from plural_runner.definitions import builtin
+from plural.protocol.text import one_line, suggest
 from plural_runner.definitions.app import App
 from plural_runner.definitions.environment import BARE, Environment, Limits, Runtime
+from plural_runner.definitions.fields import texts
+from plural_runner.definitions.reference import Reference
 from plural_runner.definitions.resource import Resource
-from plural_runner.definitions.root import project_root
+from plural_runner.definitions.root import MARKER, project_root
 from plural_runner.definitions.task import Benchmark, Task
-from plural_runner.definitions.verifier import DeterministicVerifier, Verifier
+from plural_runner.project import files
 from plural_runner.project.cases.columns import Columns
 from plural_runner.project.cases.tasks import Cases, read_table
 from plural_runner.project.folders import (
@@ -27,83 +29,77 @@ from plural_runner.project.folders import (
     their_code,
     unknown,
 )
+from plural_runner.project.problems import Problems
+from plural_runner.project.verifiers import Verifiers
 
-T = TypeVar("T", Task, Benchmark)
-
-# What file managers leave in a folder.
-_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep")
-
-
-@frozen(kw_only=True)
-class _EnvironmentFile:
-    name: str | None = None
-    description: str = ""
-    python: str | list[str] | None = None
-    runtime: Runtime = Runtime()
-    limits: Limits = Limits()
-
-
-@frozen(kw_only=True)
-class _VerifierFile:
-    name: str | None = None
-    description: str = ""
-    kind: Literal["deterministic"] = "deterministic"
-    check: str
-    weight: float = 1
-
-
-@frozen(kw_only=True)
-class _TaskFile:
-    name: str | None = None
-    instructions: str = "instruction.md"
-    environment: str | None = None
-    verifiers: str | list[str]
-    info: dict[str, Any] | None = None
-    expected: Any = None
-    initial_state: dict[str, Any] | None = None
-    tags: str | list[str] = Factory(list)
-
-
-@frozen(kw_only=True)
-class _BenchmarkFile:
-    name: str | None = None
-    description: str = ""
-    tasks: str | list[str] = Factory(list)
-    cases: Columns | None = None
-
-
-def _listed(written: str | list[str] | None) -> list[str]:
-    return [written] if isinstance(written, str) else written or []
+# What file managers and editors leave in a folder.
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "._*", "~$*", ".~lock.*", ".*.swp")
 
 
 class Project:
-    def __init__(self, root: Path | None = None) -> None:
+    """With *tolerated*, a faulty file, Task or row is noted there and the rest still loads."""
+
+    def __init__(self, root: Path | None = None, *, tolerated: Problems | None = None) -> None:
         self.root = (root or project_root()).resolve()
+        self.verifiers = Verifiers(self.root)
+        self._tolerated = tolerated
         self._environments: dict[str, Environment] = {}
-        self._verifiers: dict[str, Verifier] = {}
+        self._tasks: dict[str, Task] = {}
+        problems = Problems()
+        if (self.root / MARKER).is_file():
+            with problems.caught():
+                yamlfile.read(self.root / MARKER, MARKER).structure(files.ProjectFile)
+        self._report(problems)
 
     def task_names(self) -> list[str]:
-        return [*self._python_tasks, *self._task_folders]
+        return [*self._python["task"], *self._task_folders]
 
     def benchmark_names(self) -> list[str]:
-        return [*self._python_benchmarks, *folder_names(self.root, "benchmark")]
+        return [*self._python["benchmark"], *folder_names(self.root, "benchmark")]
+
+    def environment_names(self) -> list[str]:
+        return folder_names(self.root, "environment")
+
+    def python_tasks(self) -> list[Task]:
+        members = [task for each in self._python["benchmark"].values() for task in each.tasks]
+        return [*self._python["task"].values(), *members]
 
     def exam(self, kind: str, name: str) -> Task | Benchmark:
         return self.task(name) if kind == "task" else self.benchmark(name)
 
     def task(self, name: str) -> Task:
-        if name in self._python_tasks:
-            return self._python_tasks[name]
-        if name not in self._task_folders:
-            raise unknown("task", name, self.task_names(), self.root)
+        if name not in self._tasks:
+            self._tasks[name] = self._python["task"].get(name) or (
+                self._task_from_folder(name) if name in self._task_folders else self._member(name)
+            )
+        return self._tasks[name]
+
+    def _member(self, name: str) -> Task:
+        """Find a Task that only a Benchmark holds, such as one of its cases."""
+        members: list[Task] = []
+        for benchmark in self.benchmark_names():
+            with contextlib.suppress(InputError):
+                members += self.benchmark(benchmark).tasks
+        found = {task for task in members if task.name == name}
+        if len(found) > 1:
+            raise InputError(f'Several Benchmarks have a Task named "{name}". Use --benchmark.')
+        if not found:
+            known = [*self.task_names(), *(task.name for task in members[:2000])]
+            raise unknown("task", name, known, self.root)
+        return found.pop()
+
+    def _task_from_folder(self, name: str) -> Task:
         definition = Definition(self.root, "task", name)
-        fields = definition.structure(_TaskFile)
-        environment = self.environment_for(definition, fields.environment, "environment")
-        verifiers = self.verifiers_for(definition, _listed(fields.verifiers), "verifiers")
-        instructions = _read_text(definition, fields.instructions)
-        # `expected: 1.10` is a key of that exact spelling.
-        spelled = getattr(fields.expected, "text", None)
-        expected = yamlfile.plain(fields.expected)
+        fields, problems = definition.structure(files.TaskFile), Problems()
+        with problems.caught():
+            environment = self._environment_for(definition, fields.environment, "environment")
+        with problems.caught():
+            verifiers = self.verifiers.listed_in(definition, fields.verifiers, "verifiers")
+        with problems.caught():
+            instructions = definition.text(fields.instructions, "instructions")
+        with problems.caught(), definition.at("reference"):
+            reference = _reference(fields.reference)
+        problems.raise_any()
         with definition.at():
             return Task(
                 name=name,
@@ -112,27 +108,48 @@ class Project:
                 verifiers=verifiers,
                 resources=_resources(definition.folder / "resources"),
                 info=fields.info or {},
-                expected=spelled if spelled not in (None, str(expected)) else expected,
+                expected=yamlfile.as_typed(fields.expected),
                 initial_state=yamlfile.plain(fields.initial_state or {}),
-                tags=fields.tags,
+                tags=fields.tags or (),
+                reference=reference,
             )
 
     def benchmark(self, name: str) -> Benchmark:
-        if name in self._python_benchmarks:
-            return self._python_benchmarks[name]
+        if isinstance(written := self._python["benchmark"].get(name), Benchmark):
+            return written
         if name not in self.benchmark_names():
             raise unknown("benchmark", name, self.benchmark_names(), self.root)
         definition = Definition(self.root, "benchmark", name)
-        fields = definition.structure(_BenchmarkFile)
-        tasks = [self.task(each) for each in self._matching(definition, _listed(fields.tasks))]
+        fields, problems = definition.structure(files.BenchmarkFile), Problems()
+        if not fields.tasks and not fields.cases:
+            raise InputError(f"{definition.document.name} has neither tasks nor cases. Add one.")
+        names = self._matching(definition, texts(fields.tasks or ()), problems)
+        tasks = problems.each(self.task, names)
         if fields.cases:
-            tasks += self._cases(definition, fields.cases)
+            with problems.caught():
+                tasks += self._cases(definition, fields.cases, problems)
+        if not tasks:
+            problems.raise_any()
+        self._report(problems)
         with definition.at():
-            return Benchmark(name=name, description=fields.description, tasks=tasks)
+            return Benchmark(name=name, description=fields.description or "", tasks=tasks)
 
-    def _cases(self, definition: Definition, columns: Columns) -> list[Task]:
-        environment = self.environment_for(definition, columns.environment, "cases", "environment")
-        verifiers = self.verifiers_for(definition, _listed(columns.verifiers), "cases", "verifiers")
+    def _matching(
+        self, definition: Definition, patterns: tuple[str, ...], problems: Problems
+    ) -> list[str]:
+        names = dict.fromkeys(self.task_names())
+        found: dict[str, None] = {}
+        for index, pattern in enumerate(patterns):
+            matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+            if not matches:
+                problem = f'"{one_line(pattern)}" matches no Task. {suggest(pattern, names)}'
+                problems.add(definition.document.fault(("tasks", index), problem))
+            found |= dict.fromkeys(matches)
+        return list(found)
+
+    def _cases(self, definition: Definition, columns: Columns, problems: Problems) -> list[Task]:
+        environment = self._environment_for(definition, columns.environment, "cases", "environment")
+        verifiers = self.verifiers.listed_in(definition, columns.verifiers, "cases", "verifiers")
         file = definition.file(columns.file, "cases", "file")
         if columns.limits:
             with definition.at("cases", "limits"):
@@ -140,121 +157,93 @@ class Project:
             environment = evolve(environment, limits=limits)
         try:
             cases = Cases(definition.name, columns, environment, verifiers)
-            table = read_table(columns, file, definition.shown(file))
+            table = read_table(columns.table(file, definition.shown(file), problems))
         except FieldError as error:
             raise definition.document.fault(("cases", *error.path), error.problem) from None
-        tasks = cases.tasks(table)
-        table.problems.raise_any()
-        return tasks
+        return cases.tasks(table)
 
-    def _matching(self, definition: Definition, patterns: list[str]) -> list[str]:
-        names = dict.fromkeys(self.task_names())
-        found: dict[str, None] = {}
-        for index, pattern in enumerate(patterns):
-            matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
-            if not matches:
-                problem = f'"{pattern}" matches no Task. {suggest(pattern, names)}'
-                raise definition.document.fault(("tasks", index), problem)
-            found |= dict.fromkeys(matches)
-        return list(found)
-
-    def environment_for(self, user: Definition, name: str | None, *path: str) -> Environment:
+    def _environment_for(self, user: Definition, name: str | None, *path: str) -> Environment:
         if name is None:
             return BARE
-        if name not in self._environments:
-            if name not in (known := folder_names(self.root, "environment")):
-                problem = f'"{name}" isn\'t in environments/. {suggest(name, known)}'
-                raise user.document.fault(path, problem)
-            self._environments[name] = self.environment(name)
-        return self._environments[name]
+        if name not in self._environments and name not in (known := self.environment_names()):
+            problem = f'"{one_line(name)}" isn\'t in environments/. {suggest(name, known)}'
+            raise user.document.fault(path, problem)
+        return self.environment(name)
 
     def environment(self, name: str) -> Environment:
-        definition = Definition(self.root, "environment", name)
-        fields, apps = definition.structure(_EnvironmentFile), []
-        for reference in _listed(fields.python):
-            app = definition.python(reference, ("python",))
-            if isinstance(app, type) and issubclass(app, App):
-                with definition.at("python"), their_code(self.root):
-                    app = app()
-            if not isinstance(app, App):
-                raise definition.document.fault(("python",), "must name a subclass of App.")
-            apps.append(app)
-        with definition.at():
-            return Environment(
-                name=name,
-                description=fields.description,
-                apps=apps,
-                runtime=fields.runtime,
-                limits=fields.limits,
-            )
+        if name not in self._environments:
+            definition = Definition(self.root, "environment", name)
+            fields = definition.structure(files.EnvironmentFile)
+            apps = [self._app(definition, each) for each in texts(fields.python or ())]
+            with definition.at():
+                self._environments[name] = Environment(
+                    name=name,
+                    description=fields.description or "",
+                    apps=apps,
+                    runtime=fields.runtime or Runtime(),
+                    limits=fields.limits or Limits(),
+                )
+        return self._environments[name]
 
-    def verifiers_for(self, user: Definition, names: list[str], *path: str) -> list[Verifier]:
-        """A folder takes the place of a built-in Verifier of the same name."""
-        for index, name in enumerate(names):
-            if name in self._verifiers:
-                continue
-            if name in (known := folder_names(self.root, "verifier")):
-                self._verifiers[name] = self.verifier(name)
-            elif name in builtin.CHECKS:
-                self._verifiers[name] = builtin.built_in(name)
-            else:
-                advice = suggest(name, [*known, *builtin.CHECKS])
-                problem = f'"{name}" is neither in verifiers/ nor built in. {advice}'
-                raise user.document.fault((*path, index), problem)
-        return [self._verifiers[name] for name in names]
-
-    def verifier(self, name: str) -> Verifier:
-        definition = Definition(self.root, "verifier", name)
-        fields = definition.structure(_VerifierFile)
-        check = definition.python(fields.check, ("check",))
-        with definition.at():
-            return DeterministicVerifier(name=name, check=check, weight=fields.weight)
+    def _app(self, definition: Definition, reference: str) -> App[Any]:
+        app = definition.python(reference, ("python",))
+        if isinstance(app, type) and issubclass(app, App):
+            with definition.at("python"), their_code(self.root):
+                app = app()
+        if not isinstance(app, App):
+            raise definition.document.fault(("python",), "must name a subclass of App.")
+        return app
 
     @functools.cached_property
     def _task_folders(self) -> dict[str, None]:
         return dict.fromkeys(folder_names(self.root, "task"))
 
     @functools.cached_property
-    def _python_tasks(self) -> dict[str, Task]:
-        return self._from_python(Task)
-
-    @functools.cached_property
-    def _python_benchmarks(self) -> dict[str, Benchmark]:
-        return self._from_python(Benchmark)
-
-    def _from_python(self, kind: type[T]) -> dict[str, T]:
-        found: dict[str, T] = {}
-        folders = set(folder_names(self.root, kind.__name__.lower()))
-        for file, value in self._module_values():
-            if isinstance(value, kind) and (
-                found.setdefault(value.name, value) is not value or value.name in folders
-            ):
-                raise InputError(
-                    f"{file.relative_to(self.root)} defines a second {kind.__name__} named "
-                    f'"{value.name}". Rename one.'
-                )
+    def _python(self) -> dict[str, dict[str, Any]]:
+        """The module-level Tasks and Benchmarks, by kind and name."""
+        found: dict[str, dict[str, Any]] = {"task": {}, "benchmark": {}}
+        folders = {"task": self._task_folders, "benchmark": folder_names(self.root, "benchmark")}
+        scripts, problems = sorted((self.root / "tasks").glob("[!._]*.py")), Problems()
+        for file in (self.root / "tasks.py", *scripts, self.root / "benchmarks.py"):
+            with problems.caught():
+                for value in _defined_in(file, self.root):
+                    kind, name = "task" if isinstance(value, Task) else "benchmark", value.name
+                    if name in folders[kind] or found[kind].setdefault(name, value) is not value:
+                        raise InputError(
+                            f"{file.relative_to(self.root)} defines a second {kind.title()} "
+                            f'named "{name}". Rename one.'
+                        )
+        self._report(problems)
         return found
 
-    def _module_values(self) -> Iterator[tuple[Path, Any]]:
-        scripts = sorted((self.root / "tasks").glob("[!._]*.py"))
-        for file in (self.root / "tasks.py", *scripts, self.root / "benchmarks.py"):
-            if file.is_file():
-                for value in list(vars(import_python(file, self.root)).values()):
-                    for each in value if isinstance(value, list | tuple) else (value,):
-                        yield file, each
+    def _report(self, problems: Problems) -> None:
+        with self._tolerated.caught() if self._tolerated else contextlib.nullcontext():
+            problems.raise_any()
 
 
-def _read_text(definition: Definition, written: str) -> str:
-    file = definition.file(written, "instructions")
-    try:
-        return file.read_text(encoding="utf-8-sig").strip()
-    except UnicodeError:
-        raise InputError(f"{definition.shown(file)} isn't UTF-8 text. Save it as UTF-8.") from None
+def _defined_in(file: Path, root: Path) -> list[Task | Benchmark]:
+    values = vars(import_python(file, root)).values() if file.is_file() else ()
+    return [
+        each
+        for value in values
+        for each in (value if isinstance(value, list | tuple) else (value,))
+        if isinstance(each, Task | Benchmark)
+    ]
+
+
+def _reference(written: Any) -> Any:
+    """A mapping with `actions` or `answer` is a `Reference`; anything else is just the answer."""
+    if isinstance(written, dict) and written.keys() & {"actions", "answer"}:
+        fields = codec.structure(written, files.ReferenceFields)
+        return Reference(actions=fields.actions, answer=yamlfile.as_typed(fields.answer))
+    return yamlfile.as_typed(written)
 
 
 def _resources(folder: Path) -> list[Resource]:
-    return [
-        Resource(file.relative_to(folder).as_posix(), file)
-        for file in sorted(folder.rglob("*"))
-        if not file.is_dir() and file.name not in _LITTER
+    paths = [
+        Path(parent, name)
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for name in names
+        if not any(fnmatch.fnmatchcase(name, pattern) for pattern in _LITTER)
     ]
+    return [Resource(path.relative_to(folder).as_posix(), path) for path in sorted(paths)]

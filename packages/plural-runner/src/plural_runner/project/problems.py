@@ -1,9 +1,13 @@
 """Several faults in a project, reported together so that one round of edits fixes them all."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from plural.protocol.errors import InputError
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _SHOWN = 10
 
@@ -35,6 +39,14 @@ class Problems:
             yield
         except InputError as error:
             self.add(error)
+
+    def each(self, make: Callable[[T], U], sources: Iterable[T]) -> list[U]:
+        """Return what could be made of *sources*."""
+        made = []
+        for source in sources:
+            with self.caught():
+                made.append(make(source))
+        return made
 
     def raise_any(self) -> None:
         if self.found:

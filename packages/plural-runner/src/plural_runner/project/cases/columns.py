@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from attrs import Factory, frozen
@@ -9,16 +10,13 @@ from attrs import Factory, frozen
 from plural.protocol.errors import FieldError
 from plural.protocol.jsontext import as_text
 from plural_runner.definitions import fields
+from plural_runner.project.cases.table import Table, folded
+from plural_runner.project.problems import Problems
 
 # Braces around anything with a quote or a colon, such as a JSON example, are plain text.
 _SLOT = re.compile(r"""\{\{|\}\}|\{([^{}"':\n]*\w[^{}"':\n]*)\}""")
 _KEPT_BACK = ("expected", "reference")
 _SENT = ("name", "instructions", "template", "info", "files")
-
-
-def folded(column: str) -> str:
-    """Spell "Door Count " and "door_count" alike."""
-    return re.sub(r"[\s_\-\u200b\ufeff]+", "", column).casefold()
 
 
 @frozen(kw_only=True)
@@ -57,10 +55,11 @@ class Columns:
             return tuple(slot for slot in _SLOT.findall(self.template or "") if slot)
         return fields.texts(getattr(self, role))
 
-    def named(self) -> dict[str, str]:
-        """Map each column that is used to the field that names it."""
-        roles = (*_SENT, *_KEPT_BACK, "tags")
-        return {column: role for role in roles for column in self.of(role)}
+    def table(self, path: Path, shown: str, problems: Problems) -> Table:
+        """Return an empty table that wants these columns."""
+        roles = ("tags", *_KEPT_BACK, *_SENT)
+        wanted = {column: role for role in roles for column in self.of(role)}
+        return Table(path, shown, wanted, self.sheet, self.encoding, problems=problems)
 
     def fill_template(self, cells: Mapping[str, Any]) -> str:
         def filled(slot: re.Match[str]) -> str:

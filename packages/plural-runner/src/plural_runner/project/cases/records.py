@@ -42,8 +42,10 @@ def read_yaml(table: Table) -> None:
     with table.text() as file:
         document = yamlfile.Document(file.read().encode(), table.shown)
     path, cases = _the_list(table, document.value)
-    numbered = enumerate(yamlfile.as_typed(cases))
-    _add(table, ((document.line((*path, at)), case) for at, case in numbered))
+    for case in cases:
+        if isinstance(case, dict):
+            case.update({column: yamlfile.as_typed(cell) for column, cell in case.items()})
+    _add(table, ((document.line((*path, at)), case) for at, case in enumerate(cases)))
 
 
 def _the_list(table: Table, document: Any) -> tuple[tuple[str, ...], list[Any]]:

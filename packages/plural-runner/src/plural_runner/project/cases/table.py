@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -11,8 +12,16 @@ from attrs import Factory, define
 
 from plural.protocol.errors import FieldError, InputError
 from plural.protocol.text import one_line, suggest
-from plural_runner.project.cases.columns import folded
 from plural_runner.project.problems import Problems
+
+
+def folded(column: str) -> str:
+    """Spell "Door Count " and "door_count" alike."""
+    return re.sub(r"[\s_\-\u200b\ufeff]+", "", column).casefold()
+
+
+class Numeral(str):
+    """A cell that the file itself stores as a number, so that its decimal mark is certain."""
 
 
 class Row(NamedTuple):
@@ -31,12 +40,19 @@ class Table:
     encoding: str | None = None
     # What a row's number counts.
     unit: str = "row"
-    delimiter: str | None = None
+    delimiter: str = ""
+    # Without this, a wanted column may be absent.
+    strict: bool = True
+    titles: list[str] = Factory(list)
     rows: list[Row] = Factory(list)
     problems: Problems = Factory(Problems)
 
     def fault(self, number: int, problem: str) -> InputError:
         return InputError(f"{self.shown}, {self.unit} {number}: {problem}")
+
+    def refuse(self, number: int, problem: str) -> None:
+        """Note a fault in one row, and read on."""
+        self.problems.add(self.fault(number, problem))
 
     def add(self, number: int, cells: Iterable[tuple[str, Any]]) -> None:
         kept = {}
@@ -62,9 +78,10 @@ class Table:
         return found
 
     def require(self, found: Collection[str], header: Iterable[str]) -> None:
+        self.titles = [one_line(title, 60) for title in header if title.strip()]
         for column, role in self.wanted.items():
-            if column not in found:
-                advice = suggest(column, [one_line(title, 40) for title in header if title])
+            if self.strict and column not in found:
+                advice = suggest(column, self.titles)
                 if role == "template":
                     advice += " For a plain brace, write {{ or }}."
                 problem = f'names the column "{column}", which {self.shown} lacks. {advice}'

@@ -8,15 +8,22 @@ from typing import Any
 from plural.protocol.errors import FieldError, InputError
 from plural.protocol.jsontext import as_text
 from plural.protocol.text import one_line
+from plural_runner.definitions.builtin.number import Number
+from plural_runner.definitions.builtin.structured import Json
 from plural_runner.definitions.environment import Environment
 from plural_runner.definitions.resource import Resource
-from plural_runner.definitions.task import Task, refuse_answer_keys
+from plural_runner.definitions.task import Task, checked_verifiers, refuse_answer_keys
 from plural_runner.definitions.verifier import Verifier
-from plural_runner.project.cases import records
+from plural_runner.project.cases import decimals, records, sheets, workbook
 from plural_runner.project.cases.columns import Columns
 from plural_runner.project.cases.table import Table
 
 _READERS: dict[str, Callable[[Table], None]] = {
+    ".csv": sheets.read_delimited,
+    ".tsv": sheets.read_delimited,
+    ".txt": sheets.read_delimited,
+    ".xlsx": workbook.read_workbook,
+    ".xlsm": workbook.read_workbook,
     ".jsonl": records.read_json_lines,
     ".ndjson": records.read_json_lines,
     ".json": records.read_json,
@@ -25,15 +32,15 @@ _READERS: dict[str, Callable[[Table], None]] = {
 }
 
 
-def read_table(columns: Columns, path: Path, shown: str) -> Table:
-    reader = _READERS.get(path.suffix.lower())
+def read_table(table: Table) -> Table:
+    reader = _READERS.get(table.path.suffix.lower())
     if reader is None:
         kinds = ", ".join(_READERS)
         raise FieldError(f"must end in one of {kinds}. Save it as one of those.", ("file",))
-    table = Table(path, shown, columns.named(), columns.sheet, columns.encoding)
     reader(table)
     if not table.rows:
-        raise InputError(f"{shown} holds no cases. Add a row for each.")
+        table.problems.raise_any()
+        raise InputError(f"{table.shown} holds no cases. Add a row for each.")
     return table
 
 
@@ -48,7 +55,7 @@ class Cases:
         verifiers: Sequence[Verifier],
     ) -> None:
         self._benchmark, self._columns = benchmark, columns
-        self._environment, self._verifiers = environment, tuple(verifiers)
+        self._environment, self._verifiers = environment, checked_verifiers(verifiers)
         self._info, self._tags, self._files = map(columns.of, ("info", "tags", "files"))
         self._resources: dict[str, Resource] = {}
         refuse_answer_keys(dict.fromkeys(self._info), ("info",))
@@ -60,6 +67,10 @@ class Cases:
 
     def tasks(self, table: Table) -> list[Task]:
         """Leave out a faulty row, and add its fault to the table's problems."""
+        columns = self._columns
+        if columns.decimal or self._has_numeric_keys(table):
+            for role in ("expected", "reference"):
+                decimals.settle(table, columns.of(role), columns.decimal)
         tasks: list[Task] = []
         first_at: dict[str, int] = {}
         for position, (number, cells) in enumerate(table.rows, 1):
@@ -72,14 +83,19 @@ class Cases:
                     )
                 tasks.append(self._task(name, cells, table.path))
             except InputError as error:
-                table.problems.add(table.fault(number, str(error)))
+                table.refuse(number, str(error))
             cells.clear()
         return tasks
+
+    def _has_numeric_keys(self, table: Table) -> bool:
+        """Text stays text: 1,5 is a decimal only to a Verifier that compares numbers."""
+        kinds = (Number, Json) if table.delimiter == ";" else (Number,)
+        return any(isinstance(getattr(each, "check", None), kinds) for each in self._verifiers)
 
     def _name(self, position: int, cells: dict[str, Any]) -> str:
         if self._columns.name is None:
             return f"{self._benchmark}-{position}"
-        return as_text(_required(cells, self._columns.name, "name"))
+        return str(as_text(_required(cells, self._columns.name, "name")))
 
     def _task(self, name: str, cells: dict[str, Any], source: Path) -> Task:
         columns = self._columns
@@ -92,7 +108,8 @@ class Cases:
             instructions = as_text(_required(cells, columns.instructions, "instructions"))
         return Task(
             name=name,
-            instructions=instructions,
+            instructions=str(instructions),
+            reference=cells.get(columns.reference or ""),
             expected=self._expected(cells),
             verifiers=self._verifiers,
             environment=self._environment,

@@ -1,0 +1,79 @@
+import functools
+import re
+from typing import Any
+
+from attrs import frozen
+
+from plural.protocol.errors import FieldError
+from plural_runner.definitions import fields
+from plural_runner.definitions.builtin.text import as_whole_words, loosely, texts, verdict
+from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
+
+_USUAL = (tuple("abcdefghij"), ("yes", "no"), ("true", "false"))
+_NEGATION = r"(?P<negated>(?:\bnot|n't|\bnever) (?:(?:be|option|an?) )?[(\"'*]{0,3})?"
+# "A door", "I think" and "no doubt" name no option, but "A or B" and "A is right" do.
+_AS_A_WORD = r"(?! (?!(?:or|and|nor|is|was|seems|because|since|as|but|if|[b-j])\b)\w)"
+
+
+@frozen(kw_only=True)
+class Choice:
+    """The answer names the key and no other option, in any letter case.
+
+    Without *options*, they are A to J, yes and no, or true and false, whichever holds the key.
+    """
+
+    options: tuple[str | bool | int, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        labels = [_label(option) for option in self.options]
+        if len(labels) == 1 or not all(labels) or fields.repeated(labels):
+            raise FieldError("must list two or more, each one different.", ("options",))
+
+    def __call__(self, episode: ObservedEpisode) -> VerifierOutput:
+        key = _label(episode.expected)
+        answer = " | ".join(line for part in texts(episode.answer) for line in part.splitlines())
+        named: dict[str, None] = {}
+        for found in _mentions(self._labels(key)).finditer(_folded(answer)):
+            named[("not " if found["negated"] else "") + found["option"]] = None
+        return verdict(list(named) == [key], ", ".join(named) or "no option", key)
+
+    def _labels(self, key: str) -> tuple[str, ...]:
+        if self.options:
+            return _labels_of(self.options)
+        return next((usual for usual in _USUAL if key in usual), ())
+
+    def fault_in_key(self, expected: Any) -> str | None:
+        key = _label(expected)
+        if key in self._labels(key):
+            return None
+        if self.options:
+            return "isn't one of the options"
+        return "isn't A to J, yes, no, true or false, and no other options are listed"
+
+
+def _folded(text: str) -> str:
+    return loosely(text.replace("_", " ")).casefold()
+
+
+def _label(option: Any) -> str:
+    label = _folded(" ".join(texts(option)))
+    letter = re.fullmatch(r"\(?([a-z])[).]", label)
+    return letter[1] if letter else label
+
+
+@functools.lru_cache(maxsize=256)
+def _labels_of(options: tuple[str | bool | int, ...]) -> tuple[str, ...]:
+    return tuple(map(_label, options))
+
+
+@functools.lru_cache(maxsize=256)
+def _mentions(labels: tuple[str, ...]) -> re.Pattern[str]:
+    """The longest option comes first, so that "not approved" isn't also "approved"."""
+    patterns = []
+    for label in sorted(labels, key=len, reverse=True):
+        pattern = as_whole_words(label)
+        if len(label) == 1 and label.isalpha():
+            # Not the d of "I'd", the e of "e.g." or the A of "A-201".
+            pattern = rf"(?<!\w')(?<!\b\w\.){pattern}(?!['.]\w|-\w\w)"
+        patterns.append(pattern + (_AS_A_WORD if label in ("a", "i", "no") else ""))
+    return re.compile(rf"{_NEGATION}?(?P<option>{'|'.join(patterns)})")

@@ -1,0 +1,44 @@
+import re
+from decimal import Decimal
+from typing import Any
+
+from attrs import field, frozen
+
+from plural_runner.definitions import fields
+from plural_runner.definitions.builtin.numerals import ARITHMETIC, last_number
+from plural_runner.definitions.builtin.text import texts, verdict
+from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
+
+_RANGE = re.compile(r"\W{0,3}\d[\d.,]*%? ?(?:[-\u2013\u2014]|to|or) ?[$€£]?\d[\d.,]*\D{0,20}")
+
+
+@frozen(kw_only=True)
+class Number:
+    """The last number in the answer equals the last number in the key.
+
+    It may be off by *tolerance*, or by *relative_tolerance* times the key, whichever is more.
+    """
+
+    tolerance: float = field(default=0.0, validator=fields.between(0, 10**18))
+    relative_tolerance: float = field(default=0.0, validator=fields.between(0, 1))
+
+    def __call__(self, episode: ObservedEpisode) -> VerifierOutput:
+        answer, key = last_number(episode.answer), last_number(episode.expected)
+        if answer is None or key is None:
+            return VerifierOutput(0, "The answer holds no number.")
+        return verdict(self.accepts(answer, key), str(answer), str(key))
+
+    def accepts(self, answer: Decimal, key: Decimal) -> bool:
+        if answer == key:
+            return True
+        share = ARITHMETIC.multiply(key.copy_abs(), Decimal(str(self.relative_tolerance)))
+        distance = ARITHMETIC.subtract(answer, key).copy_abs()
+        return distance.is_finite() and 0 < distance <= max(Decimal(str(self.tolerance)), share)
+
+    def fault_in_key(self, expected: Any) -> str | None:
+        if isinstance(expected, str):
+            if len(expected) < 60 and _RANGE.fullmatch(expected) and last_number(expected):
+                return "is a range and not one number"
+        elif sum(last_number(part) is not None for part in texts(expected)) > 1:
+            return "holds several numbers, of which only the last would count"
+        return "holds no number" if last_number(expected) is None else None

@@ -1,0 +1,107 @@
+"""Cases under a header row: CSV and TSV, and the part of the work that xlsx shares."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from plural.protocol import limits
+from plural_runner.project.cases.table import Table, folded
+
+# How far down the header may be, below titles and notes.
+TOP_ROWS = 50
+
+_DELIMITERS = ",;\t|"
+_FAILED_FORMULA = re.compile(r"#(?:N/A|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?)")
+_TOTALS = {"total", "totals", "total:", "grand total", "sum"}
+
+
+class Header(NamedTuple):
+    """Compares by how well it fits."""
+
+    matches: int
+    filled: int
+    number: int
+    titles: Sequence[str]
+
+
+def find_header(table: Table, top: Iterable[Sequence[str]]) -> Header:
+    """Take the first of the rows that name the most of the wanted columns."""
+    wanted = set(map(folded, table.wanted))
+    best = Header(0, 0, 0, ())
+    for number, row in enumerate(top, 1):
+        matches, filled = len(wanted.intersection(map(folded, row))), sum(map(bool, row))
+        if matches > best.matches or (not best.matches and filled > best.filled):
+            best = Header(matches, filled, number, row)
+    return best
+
+
+def add_rows(table: Table, header: Header, rows: Iterable[tuple[int, Sequence[str]]]) -> None:
+    if not header.filled:
+        return
+    positions = table.locate(header.number, header.titles).items()
+    table.require(dict(positions), header.titles)
+    titles = [title.strip() for title in header.titles]
+    for number, row in rows:
+        if number <= header.number or not (whole := "".join(row).strip()):
+            continue
+        cells = [(column, row[at]) for column, at in positions if at < len(row)]
+        # The header comes again where files were joined, or pages printed.
+        if whole.lstrip("\ufeff")[:1] == "".join(titles)[:1] and titles == [
+            cell.strip("\ufeff ") for cell in row
+        ]:
+            continue
+        if "#" in whole and (failed := [c for c in cells if _FAILED_FORMULA.fullmatch(c[1])]):
+            column, shown = failed[0]
+            table.refuse(number, f'"{column}" holds the error {shown}. Mend its formula.')
+        else:
+            table.add(number, cells)
+    _refuse_totals(table)
+
+
+def _refuse_totals(table: Table) -> None:
+    for number, cells in table.rows[-1:]:
+        for column, cell in cells.items():
+            if table.wanted[column] in ("name", "instructions") and cell.lower() in _TOTALS:
+                table.refuse(number, "this is a row of totals, not a case. Remove it.")
+
+
+def read_delimited(table: Table) -> None:
+    """The delimiter is whichever one reveals the header."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.START_BYTES))
+    with table.text() as file:
+        top = [line[:100_000] for line in itertools.islice(file, TOP_ROWS)]
+        headers = {
+            each: find_header(table, csv.reader(top, delimiter=each, skipinitialspace=True))
+            for each in _DELIMITERS
+        }
+        table.delimiter = max(headers, key=lambda each: headers[each][:2])
+        file.seek(0)
+        header = headers[table.delimiter]
+        add_rows(table, header, _rows(table, file, header))
+
+
+def _rows(table: Table, lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    """A row that is longer than the header has slipped, unless all end in the same empty cells."""
+    reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True, strict=True)
+    number, width, longer, all_longer = 0, len(header.titles), [], True
+    try:
+        for number, row in enumerate(reader, 1):
+            if number > header.number and any(row):
+                if len(row) > width:
+                    longer.append(number)
+                all_longer = all_longer and len(row) > width and not any(row[width:])
+                yield number, row
+    except csv.Error as error:
+        raise table.fault(
+            number + 1,
+            f"its quotes don't pair up ({error}). Put a cell that holds quotes in quotes, "
+            'and double those inside: "a 36"" door".',
+        ) from None
+    for number in () if all_longer else longer:
+        table.refuse(
+            number,
+            f"it has more cells than the header's {width}. "
+            f"Put quotes around a cell that holds {table.delimiter!r}.",
+        )
