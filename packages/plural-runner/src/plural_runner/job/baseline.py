@@ -93,12 +93,14 @@ class _ToolLoop:
             else:
                 raise _not_accepted(error) from None
         finally:
-            # Not through the desk, which takes no trace once the deadline has passed.
-            error = (
-                None if self._rules.ending == "answered" else self._rules.reason or "Time ran out."
-            )
-            self._rules.trace = self._talk.trace(episode.id, error)
-            episode.trace_document = codec.unstructure(self._rules.trace)
+            self._leave_trace()
+
+    def _leave_trace(self) -> None:
+        """Not through the desk, which takes no trace once the deadline has passed."""
+        rules = self._rules
+        error = None if rules.ending == "answered" else rules.reason or "Time ran out."
+        rules.trace = self._talk.trace(self._episode.id, error)
+        self._episode.trace_document = codec.unstructure(rules.trace)
 
     async def _work(self) -> Finish:
         for _ in range(self._most_replies):

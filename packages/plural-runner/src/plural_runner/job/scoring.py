@@ -65,11 +65,7 @@ class States:
 
 class Scorer:
     def __init__(
-        self,
-        exam: Exam,
-        workers: Mapping[Runtime, Workers],
-        states: States,
-        judges: Judges | None = None,
+        self, exam: Exam, workers: Mapping[Runtime, Workers], states: States, judges: Judges
     ) -> None:
         self._exam, self._workers, self._states, self._judges = exam, workers, states, judges
 

@@ -14,7 +14,7 @@ from plural.protocol import jsontext, limits
 from plural.protocol.errors import InputError
 from plural.protocol.text import one_line, shorten
 from plural_runner.definitions.endpoint import base_url
-from plural_runner.models.errors import ModelError, OutageError, RefusedError
+from plural_runner.models.errors import ModelError, OutageError, RefusedError, SilenceError
 from plural_runner.models.keys import KeyMask
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _KEEP_ALIVE_SECONDS = 4
 _ERROR_BYTES = 64 * 1024
 _SAID = ("message", "type", "code", "param")
 
-_FAILURES = (*outgoing.failures(), HttpProcessingError)
+_FAILURES: tuple[type[Exception], ...] = (*outgoing.failures(), HttpProcessingError)
 
 
 class ModelClient:
@@ -87,9 +87,8 @@ class ModelClient:
         while True:
             try:
                 return await attempt()
-            except aiohttp.SocketTimeoutError as failure:
-                # The provider may still be working on it, and would charge for both.
-                raise self._lost(failure) from None
+            except aiohttp.SocketTimeoutError:
+                raise SilenceError(f"{self.url} was silent for {SILENT_SECONDS} s.") from None
             except _FAILURES as failure:
                 outage = self._lost(failure)
             except OutageError as failure:

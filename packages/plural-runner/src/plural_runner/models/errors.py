@@ -1,8 +1,9 @@
 """How a model call fails. No message holds the provider's key.
 
 ModelError
-├── OutageError     no usable reply, for a reason that may pass
-└── RefusedError    the provider won't take this request, or this key
+├── OutageError         no usable reply, for a reason that may pass
+│   └── SilenceError    none in time, though the provider may be working on it, and charging
+└── RefusedError        the provider won't take this request, or this key
 """
 
 import re
@@ -22,6 +23,10 @@ class OutageError(ModelError):
     def __init__(self, message: str, status: int | None = None, retry_after: float = 0) -> None:
         super().__init__(message, status)
         self.retry_after = retry_after
+
+
+class SilenceError(OutageError):
+    pass
 
 
 class RefusedError(ModelError):
