@@ -11,6 +11,8 @@ PACKAGES = [f"--editable=packages/plural-{name}" for name in ("protocol", "runne
 
 def install(session, *groups, also=()):
     """Install the three packages from this checkout and dependency *groups*, at pinned versions."""
+    # The tests start many processes, which are slow to start without bytecode.
+    session.env |= {"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None}
     wanted = nox.project.dependency_groups(PROJECT, *groups)
     session.install("--constraint=constraints.txt", *PACKAGES, *wanted, *also)
 

@@ -1,18 +1,14 @@
 """`Job`: the way in from Python, and what the command line calls."""
 
-import asyncio
 import contextlib
-import contextvars
 import os
-import threading
-from collections.abc import Callable, Coroutine, Iterable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
 
 from attrs import evolve
 
 from plural.protocol.errors import FieldError, InputError
+from plural_runner.blocking import run_blocking
 from plural_runner.definitions import fields, root
 from plural_runner.definitions.agent import Agent
 from plural_runner.definitions.task import Benchmark, Task
@@ -35,9 +31,7 @@ from plural_runner.results.folder import JobFolder, Jobs
 from plural_runner.results.records import JobRecord
 from plural_runner.results.summary import JobResult
 from plural_runner.runtime.worker import WORKER_VARIABLE
-from plural_runner.serving import ignore_lost_connections
 
-T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 
 
@@ -73,6 +67,7 @@ class Job:
         tls_cert: FilePath | None = None,
         tls_key: FilePath | None = None,
         tls_self_signed: bool = False,
+        record: bool = False,
         observer: Observer | None = None,
     ) -> None:
         if not isinstance(exam, Task | Benchmark):
@@ -85,7 +80,7 @@ class Job:
         if twice := fields.repeated(agent.name for agent in self._agents):
             raise InputError(f'Agent "{twice}" is given twice. For more Trials, raise attempts.')
         self._attempts, self._limit, self._tags = attempts, limit, fields.texts(tags)
-        self._observer = observer or Observer()
+        self._record, self._observer = record, observer or Observer()
         address = AddressOptions(
             listen=listen,
             public_url=public_url,
@@ -133,10 +128,10 @@ class Job:
             )
         tasks = job_work.same_tasks(exam, folder, scoring_may_differ=False)
         entrants = [each for each in entrants if each.agent.name in {a.name for a in stored.agents}]
-        with contextlib.closing(writer.JobWriter(folder)) as writing:
-            agents = [entrant.record for entrant in entrants]
-            work = job_work.remaining(writing, tasks, agents, rerun_errors=rerun_errors)
-            async with self._engine(exam, entrants) as engine:
+        agents = [entrant.record for entrant in entrants]
+        async with self._engine(exam, entrants) as engine:
+            with contextlib.closing(writer.JobWriter(folder)) as writing:
+                work = job_work.remaining(writing, tasks, agents, rerun_errors=rerun_errors)
                 await engine.prepare(folder.workers_log)
                 return await engine.run(work, writing)
 
@@ -164,9 +159,23 @@ class Job:
             with contextlib.closing(writer.JobWriter(folder)) as writing:
                 return await engine.run(work, writing)
 
-    def _engine(self, exam: Exam, entrants: list[Entrant]) -> Engine:
-        judges = Judges(exam, Secrets(self._root).get)
-        return Engine(exam, entrants, self._options, self._observer, judges)
+    @contextlib.asynccontextmanager
+    async def _engine(self, exam: Exam, entrants: list[Entrant]) -> AsyncIterator[Engine]:
+        judges, observer = Judges(exam, Secrets(self._root).get), self._observer
+        async with contextlib.AsyncExitStack() as stack:
+            engine = Engine(exam, entrants, self._options, observer, judges)
+            if self._record:
+                from plural_runner.hub.gateway.grants import HubGateway
+                from plural_runner.hub.recorder import Recorder
+
+                recorder = Recorder(observer.warn)
+                stack.callback(lambda: observer.recorded(recorder.recorded))
+                await stack.enter_async_context(recorder)
+                engine.on_folder = recorder.follow
+                if entrants:
+                    gateway = HubGateway(recorder.client, observer.warn)
+                    engine.gateway = await stack.enter_async_context(gateway)
+            yield await stack.enter_async_context(engine)
 
     def _new_work(self, exam: Exam, entrants: list[Entrant]) -> job_work.Work:
         tasks = exam.select(tags=self._tags, limit=self._limit)
@@ -198,33 +207,3 @@ def _agent(given: Agent | str, project_root: Path) -> Agent:
     from plural_runner.project.agents import load_agent
 
     return load_agent(project_root, given)
-
-
-def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """Run a coroutine on its own thread, as the caller's may have a loop. Ctrl-C cancels it."""
-    import uvloop
-
-    outcome: Future[T] = Future()
-    running: Future[asyncio.Task[Any]] = Future()
-
-    async def main() -> T:
-        asyncio.get_running_loop().set_exception_handler(ignore_lost_connections)
-        task = asyncio.ensure_future(start())
-        running.set_result(task)
-        return await task
-
-    def work() -> None:
-        try:
-            outcome.set_result(uvloop.run(main()))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    try:
-        return outcome.result()
-    except KeyboardInterrupt:
-        with contextlib.suppress(BaseException):
-            task = running.result()
-            task.get_loop().call_soon_threadsafe(task.cancel)
-            outcome.result()
-        raise

@@ -33,6 +33,11 @@ class Lines(Observer):
         if trials:
             self.show()
 
+    def recorded(self, pages: Sequence[str]) -> None:
+        self.close()
+        for page in pages:
+            say(f"Recorded at {page}", err=True)
+
     def warn(self, message: str) -> None:
         warn(message)
 

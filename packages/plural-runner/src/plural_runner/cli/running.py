@@ -1,7 +1,6 @@
 """What the commands that run Trials share: their options, progress and Ctrl-C."""
 
 import contextlib
-import gc
 import signal
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -46,6 +45,9 @@ _SENDING = [
     click.option("--tls-cert", type=_FILE, help="The certificate to serve episodes with."),
     click.option("--tls-key", type=_FILE, help="Its private key."),
     click.option("--tls-self-signed", is_flag=True, help="Make a certificate for this Job alone."),
+    click.option(
+        "--record", is_flag=True, help="Also record the Job on the hub at PLURAL_API_URL."
+    ),
 ]
 
 
@@ -63,12 +65,11 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def watched() -> Iterator["Observer"]:
     """Show progress within the block, and stop as tidily for SIGTERM as for Ctrl-C."""
+    from plural_runner.blocking import rare_collections
     from plural_runner.cli.progress import for_stderr
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # A Job makes millions of short-lived objects and few cycles.
-    gc.set_threshold(50_000, 20)
-    with contextlib.closing(for_stderr()) as progress:
+    with rare_collections(), contextlib.closing(for_stderr()) as progress:
         try:
             yield progress
         except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import resource
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from plural_runner.job.scoring import Scorer, States
 from plural_runner.job.trial import Services, TrialRun
 from plural_runner.job.work import Work
 from plural_runner.results import summary
-from plural_runner.results.folder import JobStatus, in_plan_order
+from plural_runner.results.folder import JobFolder, JobStatus, in_plan_order
 from plural_runner.results.writer import JobWriter, RecordError
 from plural_runner.runtime import providers
 from plural_runner.runtime.interface import Workers
@@ -43,9 +43,11 @@ class Engine:
         options: Options,
         observer: Observer,
         judges: Judges,
-        gateway: GatewayKeys | None = None,
     ) -> None:
-        self._judges, self._gateway = judges, gateway
+        self._judges = judges
+        # Set for a recorded Job: where gateway keys come from, and who follows its folder.
+        self.gateway: GatewayKeys | None = None
+        self.on_folder: Callable[[JobFolder], None] | None = None
         self._exam, self._entrants = exam, entrants
         self._options, self._observer = options, observer
         self._stack = contextlib.AsyncExitStack()
@@ -84,12 +86,14 @@ class Engine:
         states = States(writer)
         scorer = Scorer(self._exam, self.workers, states, self._judges)
         services = Services(
-            Executor(self._desk, self.workers, self._gateway),
+            Executor(self._desk, self.workers, self.gateway),
             scorer,
             states,
             writer,
             self._options.retries,
         )
+        if self.on_folder:
+            self.on_folder(writer.folder)
         self._observer.began(writer.folder, work.job, len(work.settled - work.rescore))
         parts = [self._send_all(entrant, work, services, ledger) for entrant in self._entrants]
         try:

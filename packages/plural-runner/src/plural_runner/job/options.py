@@ -40,5 +40,8 @@ class Observer:
     def ended(self, trials: Sequence[Trial]) -> None:
         """These Trials are now on disk."""
 
+    def recorded(self, pages: Sequence[str]) -> None:
+        """The hub now holds the whole Job, at these addresses; none if it couldn't be reached."""
+
     def warn(self, message: str) -> None:
         logging.getLogger("plural").warning("%s", message)
