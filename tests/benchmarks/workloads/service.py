@@ -1,0 +1,72 @@
+"""A vendor's service: `serve.app` on uvicorn, verifying every request and tracing every episode."""
+
+import asyncio
+import sys
+import time
+
+import uvicorn
+
+from plural.external import serve
+from tests.benchmarks.workloads import common, mcp_clients
+
+
+def answer(episode, run):
+    question = episode.task.instructions
+    run.llm(model="m", messages=question, output=(answer := question.split()[-1]))
+    return answer
+
+
+async def count(episode, run):
+    await common.count(lambda: episode.act("add", by=1))
+    return "Counted."
+
+
+def count_blocking(episode, run):
+    common.count_blocking(lambda: episode.act("add", by=1))
+    return "Counted."
+
+
+async def count_by_sdk(episode, run):
+    return await _count_over_mcp(mcp_clients.sdk, episode, run)
+
+
+async def count_by_posting(episode, run):
+    return await _count_over_mcp(mcp_clients.posting, episode, run)
+
+
+async def _count_over_mcp(connect, episode, run):
+    async def add():
+        result = await call("add", {"by": 1})
+        run.tool("add", {"by": 1}, result)
+        return int(result)
+
+    start = episode.start
+    async with connect(start.urls.mcp, {"Authorization": f"Bearer {start.token}"}) as call:
+        await common.count(add)
+    return "Counted."
+
+
+async def think(episode, run):
+    for _ in range(5):
+        await asyncio.sleep(1)
+        await episode.act("add", by=1)
+    return "Counted."
+
+
+def think_blocking(episode, run):
+    for _ in range(5):
+        time.sleep(1)
+        episode.act("add", by=1)
+    return "Counted."
+
+
+def cancel(episode, run):
+    key = episode.task.instructions.split()[-1]
+    reservation = episode.act("get_reservation", reservation_id=key)
+    assert key in episode.act("get_user", user_id=reservation["user_id"])["reservations"]
+    return episode.act("cancel", reservation_id=key)
+
+
+if __name__ == "__main__":
+    app = serve.app(globals()[sys.argv[1]], concurrency=2_000)
+    uvicorn.run(app, port=common.port(), log_level="warning")
