@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from plural_runner.hub.app import application
 from plural_runner.hub.database import Database
+from plural_runner.hub.gateway.service import Gateway
 from plural_runner.hub.routing import Hub
 from plural_runner.hub.settings import Settings
 from plural_runner.hub.store import keys
@@ -50,11 +51,16 @@ class RunningHub:
 
 
 @contextlib.contextmanager
-def hub_on_a_thread(data=None, url=None, **settings):
+def hub_on_a_thread(data=None, url=None, gateway=None, **settings):
     """Yield a `RunningHub` on SQLite in the folder *data*, or on PostgreSQL at *url*."""
     with (
         contextlib.closing(Database.open(data, url)) as database,
-        served(application(Hub(database, Settings(**settings))), "hypercorn") as address,
+        served(
+            application(
+                Hub(database, Settings(**settings), gateway and Gateway(gateway, database))
+            ),
+            "hypercorn",
+        ) as address,
     ):
         yield RunningHub(address, database)
 

@@ -3,6 +3,7 @@
     POST /api/v1/traces         `TraceBatch` in, `TraceReceipt` out
     PUT  /api/v1/agents/NAME    `Registration` in, `Registered` out
     GET  /api/v1/agents/NAME    `Registered` out, or 404
+    GET  /api/v1/key            the key's `project`, `role` and `agent`
 
 A key belongs to one project. `?project=NAME` on any request makes the hub check that it is that
 one. Refusals are `{"error": "…"}`; only 429 and 5xx are worth sending again.
@@ -18,6 +19,7 @@ DEFAULT_URL = "http://127.0.0.1:7587"
 URL_VARIABLE = "PLURAL_API_URL"
 KEY_VARIABLE = "PLURAL_API_KEY"
 
+KEY_PATH = "/api/v1/key"
 TRACES_PATH = "/api/v1/traces"
 AGENTS_PATH = "/api/v1/agents"
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from plural.cli import echo_json, example, json_option
+from plural_runner.cli.hub_gateway import gateway_options, take_gateway
 from plural_runner.cli.terminal import NOTHING, say, table, warn
 
 if TYPE_CHECKING:
@@ -66,14 +67,17 @@ def hub() -> None:
 @click.option(
     "--allow-host", "allowed_hosts", metavar="NAME", multiple=True, help="Answer to this name too."
 )
+@gateway_options
 @with_database
 def serve(database: "Database", **options: Any) -> None:
     """Serve the hub's pages and API, until Ctrl-C or SIGTERM."""
     from plural_runner.hub import server
+    from plural_runner.hub.gateway.service import Gateway
     from plural_runner.hub.routing import Hub
     from plural_runner.hub.settings import Settings
     from plural_runner.hub.store import keys
 
+    upstream = take_gateway(options)
     settings = Settings(**options)
 
     async def announce(url: str) -> None:
@@ -83,7 +87,7 @@ def serve(database: "Database", **options: Any) -> None:
         if settings.behind_proxy and not (settings.public_url or settings.allowed_hosts):
             warn("It will refuse the proxy's host name until you give it with --public-url.")
 
-    server.serve(Hub(database, settings), announce)
+    server.serve(Hub(database, settings, upstream and Gateway(upstream, database)), announce)
 
 
 @hub.group()

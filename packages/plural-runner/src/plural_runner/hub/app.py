@@ -3,8 +3,10 @@
 In order: the Host, then the key or session, then its role, then its project.
 """
 
+import contextlib
 import functools
 import logging
+from collections.abc import AsyncIterator
 
 import sqlalchemy as sa
 from starlette import routing
@@ -16,12 +18,13 @@ from starlette.responses import Response
 from plural.protocol.errors import FieldError, InputError, TooLargeError
 from plural.protocol.text import one_line
 from plural_runner.hub import api
+from plural_runner.hub.gateway import routes as gateway_routes
 from plural_runner.hub.refusals import RefusalError
 from plural_runner.hub.routing import Call, Hub, Route, reply
 from plural_runner.hub.settings import host_in, is_ours
 from plural_runner.hub.store import keys
 
-ROUTES: list[Route] = [*api.ROUTES]
+ROUTES: list[Route] = [*api.ROUTES, *gateway_routes.ROUTES]
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -39,12 +42,19 @@ logger = logging.getLogger("plural.hub")
 
 
 def application(hub: Hub) -> Starlette:
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with hub.gateway or contextlib.nullcontext():
+            yield
+
     door = _Door(hub)
     routes = [
         routing.Route(route.path, functools.partial(door.serve, route), methods=[route.method])
         for route in ROUTES
     ]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: door.no_such_route})
+    app = Starlette(
+        routes=routes, exception_handlers={HTTPException: door.no_such_route}, lifespan=lifespan
+    )
     app.router.redirect_slashes = False
     return app
 
@@ -65,6 +75,8 @@ class _Door:
             response = _refuse(route, call, _status(error), str(error))
         except ClientDisconnect:
             response = Response(status_code=400)
+        except sa.exc.DataError:
+            response = _refuse(route, call, 422, "That holds a value that can't be stored.")
         except (sa.exc.OperationalError, sa.exc.TimeoutError) as error:
             logger.error("The database failed: %s", one_line(str(getattr(error, "orig", error))))
             response = _refuse(route, call, 503, "The hub can't use its database. Try again.")

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from plural.protocol import codec, jsontext, limits
 from plural_runner.hub.database import Database
+from plural_runner.hub.gateway.service import Gateway
 from plural_runner.hub.refusals import RefusalError
 from plural_runner.hub.settings import Settings
 from plural_runner.hub.store.keys import Key, Role
@@ -27,6 +28,7 @@ EVERY_ROLE: tuple[Role, ...] = ("owner", "viewer", "agent")
 class Hub:
     database: Database
     settings: Settings
+    gateway: Gateway | None = None
 
 
 @frozen

@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 import uvloop
 
@@ -13,7 +14,7 @@ from plural_runner.hub.routing import Hub
 GRACE_SECONDS = 10
 
 
-def serve(hub: Hub, beside: Callable[[str], Awaitable[None]]) -> None:
+def serve(hub: Hub, beside: Callable[[str], Coroutine[Any, Any, None]]) -> None:
     """Run `beside(url)` once the hub listens. SIGINT and SIGTERM let open requests finish."""
     settings = hub.settings
     tls = serving.tls_context(settings.tls_cert, settings.tls_key)
@@ -23,15 +24,13 @@ def serve(hub: Hub, beside: Callable[[str], Awaitable[None]]) -> None:
     url = settings.public_url or listen.url(listener, tls=tls is not None)
 
     async def main() -> None:
-        stop = asyncio.Event()
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        loop.set_exception_handler(serving.ignore_lost_connections)
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-
-        async def accompany() -> None:
-            await beside(url)
+            loop.add_signal_handler(number, stop.set)
 
         async with asyncio.TaskGroup() as group:
-            companion = group.create_task(accompany())
+            companion = group.create_task(beside(url))
             await serving.serve(app, listener, tls, stop, grace_seconds=GRACE_SECONDS)
             companion.cancel()
 

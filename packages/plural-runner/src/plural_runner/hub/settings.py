@@ -20,8 +20,8 @@ class Settings:
     behind_proxy: bool = False
     public_url: str | None = None
     allowed_hosts: tuple[str, ...] = ()
-    # This is `plural view`: it shows one project's folder, and a link can sign in.
-    local: bool = False
+    # Set by `plural view`, to the name of its project's folder. Only then can a link sign in.
+    local_name: str | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.public_url:

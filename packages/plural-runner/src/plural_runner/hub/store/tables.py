@@ -88,14 +88,19 @@ jobs = sa.Table(
     sa.Column("job_id", sa.Text, nullable=False),
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("exam_hash", sa.Text, nullable=False),
-    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("running", sa.Boolean, nullable=False),
     sa.Column("heard_at", sa.Double, nullable=False),
-    # How much of the Job's folder is held: see `feed.Mark`.
+    # How much of the Job's folder is held, as a `feed.Mark`, and whether that was all of it.
     sa.Column("tasks", sa.Integer, nullable=False),
     sa.Column("lines", sa.Integer, nullable=False),
     sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("at_end", sa.Boolean, nullable=False),
     sa.Column("ended", sa.Integer, nullable=False),
     sa.Column("record", sa.LargeBinary, nullable=False),
+    # The digest that the summary was made at, and when a running Job's may be made again.
+    sa.Column("summarized", sa.Text),
+    sa.Column("summarize_at", sa.Double),
+    sa.Column("summary", sa.LargeBinary),
     sa.Index("jobs_by_id", "project", "job_id", unique=True),
     sa.Index("jobs_by_name", "project", "name", "job_id"),
 )
@@ -105,7 +110,10 @@ tasks = sa.Table(
     metadata,
     _part_of("jobs.id", "job"),
     sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("hash", sa.Text, nullable=False),
     sa.Column("record", sa.LargeBinary, nullable=False),
+    sa.Index("tasks_by_name", "job", "name"),
 )
 
 task_tags = sa.Table(
@@ -114,6 +122,7 @@ task_tags = sa.Table(
     _part_of("jobs.id", "job"),
     sa.Column("tag", sa.Text, primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 trials = sa.Table(
@@ -124,10 +133,9 @@ trials = sa.Table(
     sa.Column("position", sa.Integer, nullable=False),
     sa.Column("agent", sa.Text, nullable=False),
     sa.Column("status", sa.Text, nullable=False),
-    sa.Column("score", sa.Double),
+    sa.Column("grade", sa.Text, nullable=False),
     # The codes, each between spaces.
     sa.Column("findings", sa.Text, nullable=False),
-    sa.Column("brief", sa.LargeBinary, nullable=False),
     sqlite_with_rowid=False,
 )
 
@@ -136,17 +144,28 @@ trial_documents = sa.Table(
     metadata,
     _part_of("jobs.id", "job"),
     sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("brief", sa.LargeBinary, nullable=False),
     sa.Column("record", sa.LargeBinary, nullable=False),
     sa.Column("trace", sa.LargeBinary),
 )
 
-# Statistics that take too long to work out for each page. They can always be made again.
-summaries = sa.Table(
-    "summaries",
+# The last two tables, like a Job's summary, are worked out from the Trials as those arrive.
+
+job_marks = sa.Table(
+    "job_marks",
+    metadata,
+    _part_of("jobs.id", "job"),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("marks", sa.LargeBinary, nullable=False),
+)
+
+boards = sa.Table(
+    "boards",
     metadata,
     sa.Column("project", sa.Text, primary_key=True),
-    sa.Column("subject", sa.Text, primary_key=True),
-    sa.Column("basis", sa.Text, nullable=False),
-    sa.Column("fresh_until", sa.Double, nullable=False),
-    sa.Column("value", sa.LargeBinary, nullable=False),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("exam_hash", sa.Text, primary_key=True),
+    sa.Column("last_job", sa.Text, nullable=False),
+    sa.Column("board", sa.LargeBinary, nullable=False),
+    sa.Column("grid", sa.LargeBinary, nullable=False),
 )

@@ -11,19 +11,33 @@ ROW_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "boards",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("exam_hash", sa.Text(), nullable=False),
+        sa.Column("last_job", sa.Text(), nullable=False),
+        sa.Column("board", sa.LargeBinary(), nullable=False),
+        sa.Column("grid", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "name", "exam_hash"),
+    )
+    op.create_table(
         "jobs",
         sa.Column("id", ROW_ID, nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
         sa.Column("job_id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("exam_hash", sa.Text(), nullable=False),
-        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("running", sa.Boolean(), nullable=False),
         sa.Column("heard_at", sa.Double(), nullable=False),
         sa.Column("tasks", sa.Integer(), nullable=False),
         sa.Column("lines", sa.Integer(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("at_end", sa.Boolean(), nullable=False),
         sa.Column("ended", sa.Integer(), nullable=False),
         sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.Column("summarized", sa.Text()),
+        sa.Column("summarize_at", sa.Double()),
+        sa.Column("summary", sa.LargeBinary()),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("jobs_by_id", "jobs", ["project", "job_id"], unique=True)
@@ -56,15 +70,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("project", "agent", "revision"),
     )
     op.create_table(
-        "summaries",
-        sa.Column("project", sa.Text(), nullable=False),
-        sa.Column("subject", sa.Text(), nullable=False),
-        sa.Column("basis", sa.Text(), nullable=False),
-        sa.Column("fresh_until", sa.Double(), nullable=False),
-        sa.Column("value", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("project", "subject"),
-    )
-    op.create_table(
         "traces",
         sa.Column("id", ROW_ID, nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
@@ -85,6 +90,14 @@ def upgrade() -> None:
     op.create_index("traces_by_name", "traces", ["project", "trace_id", "agent"], unique=True)
     op.create_index("traces_by_status", "traces", ["project", "status", "id"])
     op.create_table(
+        "job_marks",
+        sa.Column("job", ROW_ID, nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("marks", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job"),
+    )
+    op.create_table(
         "sessions",
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("key_id", sa.Text(), nullable=False),
@@ -99,15 +112,19 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job", "tag", "position"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "tasks",
         sa.Column("job", ROW_ID, nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
         sa.Column("record", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job", "position"),
     )
+    op.create_index("tasks_by_name", "tasks", ["job", "name"])
     op.create_table(
         "trace_documents",
         sa.Column("trace", ROW_ID, nullable=False),
@@ -119,6 +136,7 @@ def upgrade() -> None:
         "trial_documents",
         sa.Column("job", ROW_ID, nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("brief", sa.LargeBinary(), nullable=False),
         sa.Column("record", sa.LargeBinary(), nullable=False),
         sa.Column("trace", sa.LargeBinary()),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
@@ -131,9 +149,8 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer(), nullable=False),
         sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
-        sa.Column("score", sa.Double()),
+        sa.Column("grade", sa.Text(), nullable=False),
         sa.Column("findings", sa.Text(), nullable=False),
-        sa.Column("brief", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job", "number"),
         sqlite_with_rowid=False,

@@ -1,0 +1,1 @@
+"""The pages: Jinja2 templates, one style sheet and one script, with no build step."""

@@ -1,0 +1,116 @@
+"""Work out a Job's statistics as its Trials arrive, so that no page has to."""
+
+import time
+from collections import Counter, defaultdict
+
+import sqlalchemy as sa
+from attrs import asdict, frozen
+from sqlalchemy import Connection
+
+from plural.protocol import jsontext
+from plural.protocol.text import one_line
+from plural_runner.hub.database import Database
+from plural_runner.hub.feed import Mark, Update
+from plural_runner.hub.store import boards, jobs, tables, trials
+from plural_runner.hub.store.jobs import StoredJob
+from plural_runner.results.aggregate import Aggregate, aggregates
+from plural_runner.results.records import TaskRecord, Trial
+from plural_runner.results.sheets import sheets
+
+# While a Job runs, the hub rests this many times as long as its last summary took.
+_REST = 9
+_PROBLEMS = 5
+
+
+@frozen
+class Problem:
+    agent: str
+    status: str
+    error: str
+    count: int
+
+
+@frozen
+class FindingCount:
+    agent: str
+    code: str
+    count: int
+
+
+@frozen(kw_only=True)
+class Summary:
+    ended: int
+    aggregates: list[Aggregate]
+    tags: list[str]
+    findings: list[FindingCount]
+    problems: list[Problem]
+
+
+def take_update(database: Database, project: str, job_id: str, body: bytes) -> Mark:
+    """Apply the JSON of an `Update`, and bring the statistics up to date if that is due."""
+    update = jobs.loaded(body, Update)
+    with database.writing() as connection:
+        jobs.apply(connection, project, job_id, update)
+    if update.at_end or update.running:
+        _refresh(database, project, job_id)
+    return update.reaches
+
+
+def _refresh(database: Database, project: str, job_id: str) -> None:
+    """The summary is stored last, so whatever a crash leaves undone is done by the next update."""
+    began = time.time()
+    with database.reading() as connection:
+        job = jobs.find(connection, project, job_id)
+        if not _is_due(job, began):
+            return
+        tasks, ended = _outline(connection, job), trials.every(connection, job)
+    boards.add(database, job, sheets(job.record, tasks, ended))
+    summary = jsontext.dumps(asdict(_summarize(job, tasks, ended)))
+    now = time.time()
+    with database.writing() as connection:
+        # A slower summary of an earlier moment mustn't replace that of the latest.
+        is_current = tables.jobs.c.summarized.is_not_distinct_from(tables.jobs.c.digest)
+        connection.execute(
+            tables.jobs.update().where(tables.jobs.c.id == job.row, ~is_current),
+            {
+                "summary": summary,
+                "summarized": job.held.digest,
+                "summarize_at": now + _REST * (now - began),
+            },
+        )
+
+
+def _is_due(job: StoredJob, now: float) -> bool:
+    if job.held.tasks < job.record.task_count or job.summarized == job.held.digest:
+        return False
+    return job.status != "running" or now >= (job.summarize_at or 0)
+
+
+def _outline(connection: Connection, job: StoredJob) -> list[TaskRecord]:
+    """Return the Tasks with only what statistics need."""
+    tagged, table = tables.task_tags, tables.tasks
+    tags = defaultdict(list)
+    for _, tag, position in connection.execute(tagged.select().where(tagged.c.job == job.row)):
+        tags[position].append(tag)
+    query = sa.select(table.c.position, table.c.name, table.c.hash).where(table.c.job == job.row)
+    return [
+        TaskRecord(name=name, hash=digest, tags=tags.get(at), instructions="", episode_hash="")
+        for at, name, digest in connection.execute(query.order_by(table.c.position))
+    ]
+
+
+def _summarize(job: StoredJob, tasks: list[TaskRecord], ended: list[Trial]) -> Summary:
+    findings = Counter(
+        (trial.agent, code) for trial in ended for code in {each.code for each in trial.integrity}
+    )
+    causes = Counter((trial.agent, trial.status, trial.error) for trial in ended if trial.error)
+    return Summary(
+        ended=len(ended),
+        aggregates=aggregates(job.record, tasks, ended),
+        tags=sorted({tag for task in tasks for tag in task.tags or ()}),
+        findings=[FindingCount(*which, count) for which, count in sorted(findings.items())],
+        problems=[
+            Problem(agent, status, one_line(error, 400), count)
+            for (agent, status, error), count in causes.most_common(_PROBLEMS)
+        ],
+    )
