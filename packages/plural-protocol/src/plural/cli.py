@@ -4,14 +4,20 @@ A half registers a click group under the entry point group `plural.commands`. It
 nothing heavy until a command runs, which keeps `--help` quick.
 """
 
+import re
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from plural._halves import install_hint
-from plural.protocol.errors import PluralError
-from plural.protocol.text import printable
+from plural.protocol.errors import InputError, PluralError
+from plural.protocol.text import counted, one_line, printable, suggest
+
+if TYPE_CHECKING:
+    from plural.protocol.scorecard import Scorecard
 
 EXIT_CHECK_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -25,14 +31,15 @@ def echo_json(value: object) -> None:
     """Print *value* as JSON that a terminal will only show."""
     from plural.protocol import jsontext
 
-    text = jsontext.dumps(value, indent=True).decode()
-    if not text.isascii() or "\x7f" in text:
-        import re
+    click.echo(shown_json(jsontext.dumps(value, indent=True)))
 
-        text = re.sub(
-            "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda c: f"\\u{ord(c[0]):04x}", text
-        )
-    click.echo(text.encode())
+
+def shown_json(data: bytes) -> bytes:
+    """Escape the characters that JSON allows and a terminal would obey."""
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    obeyed = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    return re.sub(obeyed, lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
 
 
 def example(*lines: str) -> str:
@@ -57,6 +64,83 @@ def key() -> None:
     from plural.protocol.signing import new_key
 
     click.echo(new_key())
+
+
+@plural.group()
+def protocol() -> None:
+    """Describe the wire protocol, for a service in another language."""
+
+
+@protocol.command(epilog=example("plural protocol schema > schemas.json"))
+@click.argument("name", required=False)
+@click.option("--json", is_flag=True, expose_value=False, hidden=True)
+def schema(name: str | None) -> None:
+    """Print the JSON Schema of the message NAME, or of them all by name."""
+    from plural.protocol.schemas import json_schemas
+
+    schemas = json_schemas()
+    if name is not None and name not in schemas:
+        raise InputError(f'There is no schema "{one_line(name)}". {suggest(name, schemas)}')
+    echo_json(schemas if name is None else schemas[name])
+
+
+@plural.group()
+def scorecard() -> None:
+    """Signed results that a vendor can show to others."""
+
+
+@scorecard.command(epilog=example("plural scorecard verify acme.json --key buyer.pub"))
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--key",
+    "public",
+    metavar="PUBLIC_KEY",
+    required=True,
+    help="The key that the team published, or a file that holds it.",
+)
+@json_option
+def verify(file: Path, public: str, as_json: bool) -> None:
+    """Check who signed a scorecard and that it is unchanged, and show it.
+
+    Exits with 0 if it is genuine, 1 if it isn't, and 2 if the file or the key can't be read.
+    """
+    from plural.protocol import codec
+    from plural.protocol import scorecard as cards
+
+    if Path(public).is_file():
+        public = Path(public).read_text(encoding="utf-8-sig", errors="replace")
+    with file.open("rb") as stream:
+        data = stream.read(cards.MOST_BYTES + 1)
+    try:
+        card = cards.verify(data, public, place=str(file))
+    except cards.NotGenuineError as error:
+        if as_json:
+            echo_json({"genuine": False, "error": str(error)})
+        click.echo(f"Not genuine: {printable(str(error))}", err=True)
+        raise click.exceptions.Exit(EXIT_CHECK_FAILED) from None
+    if as_json:
+        return echo_json({"genuine": True, "scorecard": codec.unstructure(card)})
+    click.echo("Genuine: signed with this key, and unchanged since.\n")
+    for label, text in _scorecard_lines(card).items():
+        click.echo(f"{label:<10} {one_line(text, 400)}")
+
+
+def _scorecard_lines(card: "Scorecard") -> dict[str, str]:
+    agent, exam, results = card.agent, card.benchmark, card.results
+    trials = results.tasks * results.attempts
+    scored, (low, high) = round(results.coverage * trials), results.interval
+    part = "all" if results.tasks == exam.tasks else f"only {results.tasks:,} of"
+    rescored = f", a rescore of {card.rescored_from}" if card.rescored_from else ""
+    return {
+        "Agent": f"{agent.name} {agent.version} ({agent.model}), revision {agent.revision}",
+        "Benchmark": f"{exam.name}, hash {exam.hash}",
+        "Run": f"{part} {counted(exam.tasks, 'Task')}, {counted(results.attempts, 'attempt')} each",
+        "Scored": f"{scored:,} of {counted(trials, 'Trial')}"
+        + ("; the rest count as 0" if scored < trials else ""),
+        "Score": f"{results.mean_floor:.3f} (95% interval {low:.3f} to {high:.3f})",
+        "Job": f"{card.job_id} of {card.ran_at[:10]}{rescored}",
+        "Issued": card.issued_at[:10],
+    }
 
 
 def merge(into: click.Group, other: click.Group) -> None:

@@ -1,25 +1,14 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from plural.cli import echo_json, example, json_option
-from plural_runner.cli.concluding import conclude, show
+from plural_runner.cli.concluding import Ending, ending_options
+from plural_runner.cli.places import find_job, project_jobs
 from plural_runner.cli.running import given, sending_options, watched
-from plural_runner.cli.terminal import say, score, table
+from plural_runner.cli.terminal import say, score, table, warn
 
-if TYPE_CHECKING:
-    from plural_runner.results.folder import JobFolder, Jobs
-
-
-def project_jobs() -> "Jobs":
-    from plural_runner.definitions.root import project_root
-    from plural_runner.results.folder import Jobs
-
-    return Jobs(project_root())
-
-
-def find_job(reference: str) -> "JobFolder":
-    return project_jobs().find(reference)
+__all__ = ["find_job", "job", "project_jobs"]
 
 
 @click.group()
@@ -35,7 +24,6 @@ def job() -> None:
 def list_jobs(as_json: bool) -> None:
     """List this project's Jobs, newest first."""
     from plural.protocol.errors import InputError
-    from plural_runner.cli.terminal import warn
     from plural_runner.results.summary import read_overview
 
     jobs = []
@@ -49,9 +37,17 @@ def list_jobs(as_json: bool) -> None:
     if not jobs:
         return say("No Jobs yet. Start one with: plural run --task NAME --agent NAME")
     table(
-        ["Job", "Name", "Status", "Scores"],
-        ([each["job_id"], each["name"], each["status"], _scores(each)] for each in jobs),
+        ["Job", "Name", ">Tasks", "Status", "Scores"],
+        (
+            [each["job_id"], each["name"], _size(each), each["status"], _scores(each)]
+            for each in jobs
+        ),
     )
+
+
+def _size(overview: dict[str, Any]) -> str:
+    ran, whole = overview["task_count"], overview["exam_size"]
+    return f"{ran:,} of {whole:,}" if ran < whole else f"{whole:,}"
 
 
 def _scores(overview: dict[str, Any]) -> str:
@@ -60,20 +56,20 @@ def _scores(overview: dict[str, Any]) -> str:
     )
 
 
-@job.command("show", epilog=example("plural job show latest --trials"))
+@job.command(
+    "show",
+    epilog=example("plural job show latest --trials", "plural job show latest --fail-under 0.8"),
+)
 @click.argument("reference", metavar="JOB")
 @click.option("--trials", is_flag=True, help="List every Trial too.")
-@json_option
-def show_job(reference: str, trials: bool, as_json: bool) -> None:
-    """Show a Job's results, also while it runs."""
-    from plural_runner.cli.results import print_trials
+@ending_options
+def show_job(reference: str, trials: bool, ending: Ending) -> None:
+    """Show a Job's results, also while it runs. Exits with 1 only if a gate fails."""
     from plural_runner.results import summary
 
     result = summary.read(find_job(reference))
-    show(result, as_json)
-    if not as_json and (trials or len(result.trials) <= 20):
-        say()
-        print_trials(result)
+    ending.expect([agent.name for agent in result.job.agents], lambda: result.tasks, result.job_id)
+    ending.show(result, trials=trials or len(result.trials) <= 20)
 
 
 @job.command(epilog=example("plural job resume latest"))
@@ -84,34 +80,41 @@ def show_job(reference: str, trials: bool, as_json: bool) -> None:
     help="Also send again the Trials that ended in error after the agent had worked on them.",
 )
 @sending_options
-@json_option
-def resume(reference: str, rerun_errors: bool, as_json: bool, **options: Any) -> None:
+@ending_options
+def resume(reference: str, rerun_errors: bool, ending: Ending, **options: Any) -> None:
     """Finish a Job that was stopped, or whose Agent couldn't be reached."""
     with watched() as progress:
         from plural_runner.api import Job
         from plural_runner.project.loader import Project
 
         stored = (folder := find_job(reference)).job()
+        agents = [agent.name for agent in stored.agents]
+        ending.expect(agents, folder.tasks, stored.job_id)
         result = Job(
             Project().exam(stored.kind, stored.name),
-            agents=[agent.name for agent in stored.agents],
+            agents=agents,
             observer=progress,
             **{"concurrency": stored.concurrency, "rate": stored.rate, **given(options)},
         ).resume(folder.path, rerun_errors=rerun_errors)
-    conclude(result, as_json)
+    ending.conclude(result)
 
 
 @job.command(epilog=example("plural job rescore latest"))
 @click.argument("reference", metavar="JOB")
-@json_option
-def rescore(reference: str, as_json: bool) -> None:
+@ending_options
+def rescore(reference: str, ending: Ending) -> None:
     """Apply today's Verifiers and keys to a Job's episodes, as a new Job. Calls no agent."""
     with watched() as progress:
         from plural_runner.api import Job
+        from plural_runner.job.plan import Exam
+        from plural_runner.job.work import same_tasks
         from plural_runner.project.loader import Project
 
         stored = (folder := find_job(reference)).job()
-        result = Job(Project().exam(stored.kind, stored.name), observer=progress).rescore(
-            folder.path
+        exam = Project().exam(stored.kind, stored.name)
+        ending.expect(
+            [agent.name for agent in stored.agents],
+            lambda: [x.record for x in same_tasks(Exam(exam), folder, scoring_may_differ=True)],
         )
-    conclude(result, as_json)
+        result = Job(exam, observer=progress).rescore(folder.path)
+    ending.conclude(result)

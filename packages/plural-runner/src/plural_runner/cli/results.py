@@ -1,45 +1,42 @@
 """A Job's results, as the terminal shows them."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from plural.protocol.text import counted, one_line
-from plural_runner.cli.terminal import NOTHING, percent, say, score, table
+from plural_runner.cli.terminal import say, score, table
 from plural_runner.results.summary import JobResult
+from plural_runner.results.tables import size, tables
+
+if TYPE_CHECKING:
+    from plural_runner.results.gates import GateResult
 
 _EXAMPLES = 5
 
 
 def print_result(result: JobResult) -> None:
     job = result.job
-    part = f" of {job.exam_size:,}" if job.task_count < job.exam_size else ""
-    attempts = f", {job.attempts} attempts" if job.attempts > 1 else ""
-    size = f"{job.task_count:,}{part} Task{'s' if job.exam_size > 1 else ''}{attempts}"
-    say(f"{job.name} ({size}): Job {job.job_id}, {result.status}\n", bold=True)
-    _print_leaderboard(result)
+    say(f"{job.name} ({size(job)}): Job {job.job_id}, {result.status}", bold=True)
+    for each in tables(result):
+        say(each.title and f"\n{each.title}", bold=True)
+        table(each.header, each.rows)
+        if each.note:
+            say(f"\n{each.note}")
     _print_problems(result)
     _print_findings(result)
 
 
-def _print_leaderboard(result: JobResult) -> None:
-    table(
-        [">Rank", "Agent", "Model", "Version", "Kind", ">Score", ">Floor", ">Coverage", ">Trials"],
-        (
-            [
-                each.rank or NOTHING,
-                each.agent_name,
-                each.model,
-                each.version,
-                "External" if each.external else "Built-in",
-                score(each.mean_score),
-                score(each.mean_floor),
-                percent(each.coverage),
-                f"{each.count:,}",
-            ]
-            for each in result.aggregates
-        ),
-    )
-    if not result.fully_scored:
-        say("\nAn Agent with unscored Trials has no rank. Floor counts those Trials as 0.")
+def print_gates(gates: Sequence["GateResult"], *, err: bool) -> None:
+    if gates:
+        say("\nGates", bold=True, err=err)
+    for gate in gates:
+        verdict, colour = ("Passed", "green") if gate.passed else ("Failed", "red")
+        say(f"  {verdict}  {gate.agent_name}: {gate.message}", colour=colour, err=err)
+        if gate.comparison and not gate.passed:
+            worse = [flip.task for flip in gate.comparison.flipped if flip.a < flip.b]
+            names = ", ".join(one_line(name, 60) for name in worse[:_EXAMPLES])
+            say(f"          Worse on {names}{', …' if worse[_EXAMPLES:] else '.'}", err=err)
 
 
 def _print_problems(result: JobResult) -> None:
@@ -73,6 +70,7 @@ def _print_findings(result: JobResult) -> None:
 
 def print_trials(result: JobResult) -> None:
     external = {agent.name for agent in result.job.agents if agent.external}
+    say()
     table(
         ["Trial", "Task", "Agent", ">Attempt", "Status", ">Score", "Findings"],
         (

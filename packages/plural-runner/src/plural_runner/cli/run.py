@@ -2,9 +2,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from plural.cli import echo_json, example, json_option
+from plural.cli import echo_json, example
 from plural.protocol.text import counted
-from plural_runner.cli.concluding import conclude
+from plural_runner.cli.concluding import Ending, ending_options
 from plural_runner.cli.running import given, sending_options, watched
 from plural_runner.cli.terminal import say
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     epilog=example(
         "plural run --task count-doors-a201 --agent takeoff",
         "plural run --benchmark doors --agent acme --agent globex --attempts 3",
+        "plural run --benchmark doors --agent acme --fail-under 0.8 --baseline ./last-build",
     )
 )
 @click.option("--task", metavar="NAME", help="The one Task to run.")
@@ -28,27 +29,30 @@ if TYPE_CHECKING:
 @click.option("--tag", "tags", multiple=True, help="Run only Tasks with this tag. Repeatable.")
 @sending_options
 @click.option("--dry-run", is_flag=True, help="Check everything and show the plan; send nothing.")
-@json_option
+@ending_options
 def run(
-    task: str | None, benchmark: str | None, dry_run: bool, as_json: bool, **options: Any
+    task: str | None, benchmark: str | None, dry_run: bool, ending: Ending, **options: Any
 ) -> None:
     """Score Agents on a Task or a Benchmark.
 
     Exits with 0 when every Trial has a score, 3 when some Trial has none, 2 for bad usage or a
-    fault in the project, and 130 when interrupted.
+    fault in the project, and 130 when interrupted. With a gate, 0 is a pass and 1 a failure.
     """
     if bool(task) == bool(benchmark):
         raise click.UsageError("Give either --task or --benchmark.")
     with watched() as progress:
         from plural_runner.api import Job
+        from plural_runner.job.plan import Exam
         from plural_runner.project.loader import Project
 
         exam = Project().exam("task" if task else "benchmark", task or benchmark or "")
         job = Job(exam, observer=progress, **given(options))
+        part = {"tags": options["tags"], "limit": options["limit"]}
+        ending.expect(options["agents"], lambda: [x.record for x in Exam(exam).select(**part)])
         if dry_run:
-            return _print_plan(job, as_json)
+            return _print_plan(job, ending.as_json)
         result = job.run()
-    conclude(result, as_json)
+    ending.conclude(result)
 
 
 def _print_plan(job: "Job", as_json: bool) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import click
 
 from plural.protocol.text import one_line, printable
+from plural_runner.results.wording import NOTHING, percent, score
 
-NOTHING = "-"
+__all__ = ["NOTHING", "percent", "say", "score", "table", "warn"]
 
 
 def say(
@@ -34,12 +35,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool 
     click.secho(aligned[0], bold=True, err=err)
     if aligned[1:]:
         click.echo("\n".join(aligned[1:]), err=err)
-
-
-def score(value: float | None) -> str:
-    return NOTHING if value is None else f"{value:.3f}"
-
-
-def percent(share: float) -> str:
-    """Never round up to 100%, which would hide a missing Trial."""
-    return "100%" if share == 1 else f"{min(share, 0.999):.1%}"

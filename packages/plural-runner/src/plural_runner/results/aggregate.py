@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from plural_runner.results.formulas import Interval
-from plural_runner.results.records import JobRecord, TaskRecord, Trial
+from plural_runner.results.records import GatewayUsage, JobRecord, TaskRecord, Trial
 from plural_runner.results.sheets import (
     Estimate,
     Latency,
@@ -51,6 +51,7 @@ class Aggregate:
     rank: int | None
     latency: Latency | None
     self_reported: SelfReported | None
+    gateway: GatewayUsage | None
     by_tag: dict[str, Estimate]
     metrics: dict[str, float]
 
@@ -72,6 +73,7 @@ def _aggregate(
 ) -> Aggregate:
     agent, result = sheet.agent, sheet.estimate
     pass_at_k, pass_hat_k = pass_rates(sheet.outcomes)
+    metered = [trial.gateway for trial in trials if trial.gateway]
     return Aggregate(
         agent_name=agent.name,
         model=agent.model,
@@ -89,6 +91,7 @@ def _aggregate(
         rank=place(result, (each.estimate for each in field)),
         latency=sheet.latency,
         self_reported=_self_reported(sheet, trials),
+        gateway=sum(metered, GatewayUsage()) if metered else None,
         by_tag=_by_tag(sheet, tasks),
         metrics=_metrics(trials),
     )

@@ -154,7 +154,8 @@ def place(result: Estimate, field: Iterable[Estimate]) -> int | None:
 
 
 def mark(trial: Trial) -> Mark:
-    return trial.score, trial.episode_id, trial.seconds, trial.usage and trial.usage.cost_usd
+    cost = trial.usage.cost_usd if trial.usage else None
+    return trial.score, trial.episode_id, trial.seconds, cost
 
 
 def sheets(job: JobRecord, tasks: Sequence[TaskRecord], trials: Iterable[Trial]) -> list[Sheet]:

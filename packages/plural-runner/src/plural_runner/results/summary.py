@@ -10,6 +10,7 @@ from plural.protocol.errors import InputError
 from plural_runner.results.aggregate import Aggregate, aggregates
 from plural_runner.results.folder import JobFolder, JobStatus
 from plural_runner.results.records import JobRecord, TaskRecord, Trial
+from plural_runner.results.sheets import Sheet, sheets
 
 
 @frozen(kw_only=True)
@@ -28,6 +29,9 @@ class JobResult:
     @property
     def fully_scored(self) -> bool:
         return all(aggregate.coverage == 1 for aggregate in self.aggregates)
+
+    def sheets(self) -> list[Sheet]:
+        return sheets(self.job, self.tasks, self.trials)
 
     def overview(self) -> dict[str, Any]:
         """Return `to_json` without the Trials."""

@@ -30,3 +30,7 @@ def seconds(value: float | None) -> str:
 
 def dollars(value: float | None) -> str:
     return NOTHING if value is None else f"${value:,.{4 if value < 1 else 2}f}"
+
+
+def kind(external: bool) -> str:
+    return "External" if external else "Built-in"
