@@ -89,3 +89,10 @@ def endurance(session):
     for target in ("atif", "channel", "mcp", "signature"):
         session.run("python", "-m", "tests.endurance.fuzz", target, *flags)
     session.run("python", "-m", "tests.endurance.soak")
+
+
+@nox.session(default=False)
+def real_model(session):
+    """The baseline, judge and gateway on a small real model. Needs llama-server. Not run in CI."""
+    install(session, "test", also=["gguf", "huggingface-hub"])
+    session.run("pytest", "-q", "-s", "-m", "system", "tests/real_model")

@@ -201,3 +201,23 @@ async def test_a_log_cut_at_any_byte_opens_with_every_whole_trial(score):
         assert folder.trials() == [record.trial for record in folder.records()] == whole
         JobWriter(folder).close()
         assert folder.trials_file.read_bytes() == log[: log.rfind(b"\n", 0, size) + 1]
+
+
+async def test_a_stopped_job_whose_key_was_corrected_is_rescored_and_then_finished(score):
+    def exam(expected):
+        return Benchmark(name="all", tasks=[question(name, expected=expected) for name in "abc"])
+
+    def keep_lines(folder, count):
+        lines = folder.trials_file.read_bytes().splitlines(keepends=True)
+        folder.trials_file.write_bytes(b"".join(lines[:count]))
+
+    async with ScriptedService(answering("42")) as service:
+        first = await Job(exam("41"), agents=[service.agent()]).run_async()
+        keep_lines(JobFolder(first.directory), 2)
+        corrected = Job(exam("42"), agents=[service.agent()])
+        cut_short, whole = [await corrected.rescore_async(first.job_id) for _ in range(2)]
+        keep_lines(JobFolder(cut_short.directory), 1)
+        with pytest.raises(InputError, match="plural job rescore"):
+            await corrected.resume_async(cut_short.job_id)
+        finished = await corrected.resume_async(whole.job_id)
+    assert [trial.score for trial in finished.trials] == [1, 1, 1] and len(service.starts) == 4

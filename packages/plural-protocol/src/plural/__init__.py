@@ -20,12 +20,14 @@ __all__ = [
     "Limits",
     "ObservedEpisode",
     "PluralError",
+    "Reference",
     "Resource",
     "Runtime",
     "State",
     "Task",
     "VerifierOutput",
     "action",
+    "built_in",
 ]
 
 if TYPE_CHECKING:
@@ -33,8 +35,10 @@ if TYPE_CHECKING:
     from plural_runner.api import Job
     from plural_runner.definitions.agent import Agent, External
     from plural_runner.definitions.app import ActionError, App, State, action
+    from plural_runner.definitions.builtin import built_in
     from plural_runner.definitions.environment import Environment, Limits, Runtime
     from plural_runner.definitions.judge import JudgeVerifier
+    from plural_runner.definitions.reference import Reference
     from plural_runner.definitions.resource import Resource
     from plural_runner.definitions.task import Benchmark, Task
     from plural_runner.definitions.verifier import (
@@ -59,12 +63,14 @@ else:
         "Limits": "plural_runner.definitions.environment",
         "ObservedEpisode": "plural_runner.definitions.verifier",
         "PluralError": "plural.protocol.errors",
+        "Reference": "plural_runner.definitions.reference",
         "Resource": "plural_runner.definitions.resource",
         "Runtime": "plural_runner.definitions.environment",
         "State": "plural_runner.definitions.app",
         "Task": "plural_runner.definitions.task",
         "VerifierOutput": "plural_runner.definitions.verifier",
         "action": "plural_runner.definitions.app",
+        "built_in": "plural_runner.definitions.builtin",
     }
 
     def __getattr__(name):

@@ -123,9 +123,7 @@ class Job:
         entrants, exam, folder = self._entrants(), self._read_exam(), self._folder(job)
         stored = folder.job()
         if stored.rescored_from:
-            raise InputError(
-                f"That Job is a rescore. Run: plural job rescore {stored.rescored_from}"
-            )
+            job_work.check_rescore_is_whole(folder, self._folder(stored.rescored_from))
         tasks = job_work.same_tasks(exam, folder, scoring_may_differ=False)
         entrants = [each for each in entrants if each.agent.name in {a.name for a in stored.agents}]
         agents = [entrant.record for entrant in entrants]

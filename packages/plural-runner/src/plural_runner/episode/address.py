@@ -54,7 +54,7 @@ class Address:
                 f"A service can't be told to call {options.listen}. "
                 "Add --public-url with the address that it should use."
             )
-        self._stop = asyncio.Event()
+        self._started, self._stop = asyncio.Event(), asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
 
     def open(self, desk: Desk) -> None:
@@ -67,9 +67,16 @@ class Address:
         from plural_runner.episode.http import application
 
         asyncio.get_running_loop().remove_reader(self._listener)
+        self._started.set()
         self._serving = asyncio.create_task(
             serving.serve(application(desk), self._listener, self._tls, self._stop, grace_seconds=1)
         )
+
+    async def watch(self) -> None:
+        """Raise if the server fails. The Job must then stop, or its agents would score zeros."""
+        await self._started.wait()
+        if self._serving:
+            await asyncio.shield(self._serving)
 
     async def close(self) -> None:
         if self._serving is None:

@@ -32,6 +32,8 @@ from plural_runner.runtime.interface import Workers
 # Trials whose episode is over may wait for their Verifiers, up to this many for each slot.
 _UNSCORED_PER_SLOT = 8
 
+_Part = Coroutine[Any, Any, None]
+
 
 class Engine:
     """Use as `async with`, call `prepare`, and only then make the Job's folder and `run`."""
@@ -51,7 +53,7 @@ class Engine:
         self._exam, self._entrants = exam, entrants
         self._options, self._observer = options, observer
         self._stack = contextlib.AsyncExitStack()
-        self._desk = Desk()
+        self._desk, self._address = Desk(), Address(options.address)
         self.workers: dict[Runtime, Workers] = {}
         self._links: dict[str, Link] = {}
 
@@ -64,7 +66,7 @@ class Engine:
     async def prepare(self, log: Path | None) -> None:
         """Raise `InputError` for anything that would fail every Trial."""
         allow_many_connections()
-        address = Address(self._options.address)
+        address = self._address
         secrets = {entrant.secret_name for entrant in self._entrants} | self._judges.secret_names
         self._stack.push_async_callback(self._judges.close)
         workers = self.workers
@@ -97,7 +99,10 @@ class Engine:
         self._observer.began(writer.folder, work.job, len(work.settled - work.rescore))
         parts = [self._send_all(entrant, work, services, ledger) for entrant in self._entrants]
         try:
-            await _together([score_again(work, scorer, writer, ledger), *parts], ledger)
+            await _together(
+                [score_again(work, scorer, writer, ledger), *parts],
+                beside=[ledger.keep_reporting(), self._address.watch()],
+            )
         finally:
             with contextlib.suppress(RecordError):
                 ledger.report_the_rest()
@@ -156,13 +161,14 @@ class Engine:
                     trials.create_task(see_through(run))
 
 
-async def _together(parts: list[Coroutine[Any, Any, None]], ledger: Ledger) -> None:
-    """Run *parts* to their end while reporting. The first failure stops them all, and is raised."""
+async def _together(parts: list[_Part], *, beside: list[_Part]) -> None:
+    """Run *parts* to their end, and others *beside* them. The first failure stops them all."""
     try:
         async with asyncio.TaskGroup() as group:
-            reporting = group.create_task(ledger.keep_reporting())
+            companions = [group.create_task(each) for each in beside]
             await asyncio.wait([group.create_task(part) for part in parts])
-            reporting.cancel()
+            for companion in companions:
+                companion.cancel()
     except BaseExceptionGroup as failures:
         first: BaseException = failures
         while isinstance(first, BaseExceptionGroup):

@@ -9,7 +9,7 @@ from plural_runner.job.link import Link, NotAcceptedError
 
 # How long a service may answer nothing but 429, to all starts or to one Trial's.
 BUSY_SECONDS = 300
-# After a 429, concurrency creeps back up by one no more often than this.
+# After a 429, concurrency creeps back up, by a quarter, no more often than this.
 _RECOVERY_SECONDS = 5
 # So many Trials in a row, none ever accepted, are enough even if the service answers pings.
 _HOPELESS_TRIALS = 20
@@ -74,7 +74,7 @@ class Pace:
     def accepted(self) -> None:
         self._accepted += 1
         if self._limit < self._most and self._loop.time() > self._changed_at + _RECOVERY_SECONDS:
-            self._limit += 1
+            self._limit = min(self._most, self._limit + 1 + self._limit // 4)
             self._changed_at = self._loop.time()
 
     def busy(self, seconds: float) -> None:

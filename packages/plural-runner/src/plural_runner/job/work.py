@@ -91,6 +91,15 @@ def same_tasks(exam: Exam, folder: JobFolder, *, scoring_may_differ: bool) -> li
     return [today[task.name] for task in stored]
 
 
+def check_rescore_is_whole(folder: JobFolder, source: JobFolder) -> None:
+    """Resuming a rescore that was cut short would send episodes that *source* already holds."""
+    if len(folder.trials()) < len(source.trials()):
+        raise InputError(
+            f"Job {folder.path.name} is a rescore that lacks some Trials of {source.path.name}. "
+            f"First run: plural job rescore {source.path.name}"
+        )
+
+
 def remaining(
     writer: JobWriter,
     tasks: Sequence[PlannedTask],
