@@ -5,6 +5,7 @@ from typing import Any
 
 from plural.protocol import identity, jsontext
 from plural.protocol.messages import ActionSpec, EpisodeStart
+from plural.protocol.text import counted
 from plural_runner.definitions.agent import Agent
 from plural_runner.definitions.endpoint import base_url
 
@@ -35,7 +36,7 @@ def briefing(start: EpisodeStart) -> str:
     if start.files:
         parts.append(f"Files: {jsontext.as_text(start.files)}")
     if start.actions:
-        parts.append(f"You may take up to {start.max_turns} actions.")
+        parts.append(f"You may take up to {counted(start.max_turns, 'action')}.")
     return "\n\n".join(parts)
 
 
