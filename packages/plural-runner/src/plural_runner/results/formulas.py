@@ -27,18 +27,9 @@ def mean(values: Mapping[float, int]) -> float:
 
 
 def mean_interval(means: Mapping[float, int]) -> Interval:
-    """Wilson's interval, narrowed as far as the Tasks vary less than passes and failures would.
-
-    The variance takes in Z²/2 imagined Tasks at 0 and as many at 1, so a few Tasks that happen to
-    agree never give a narrow interval.
-    """
-    tasks, centre = sum(means.values()), mean(means)
-    padded = (centre * tasks + Z**2 / 2) / (tasks + Z**2)
-    partial = math.fsum([value * (1 - value) * count for value, count in means.items()])
-    effective = tasks / (1 - partial / ((tasks + Z**2) * padded * (1 - padded)))
-    middle = (centre * effective + Z**2 / 2) / (effective + Z**2)
-    half = Z * math.sqrt(effective * centre * (1 - centre) + Z**2 / 4) / (effective + Z**2)
-    return (middle - half if centre > 0 else 0.0, middle + half if centre < 1 else 1.0)
+    """Agresti and Coull's interval: Wald's, after adding Z²/2 Tasks at 0 and as many at 1."""
+    centre, error = _adjusted(means, lowest=0, added=Z**2 / 2)
+    return max(centre - Z * error, 0.0), min(centre + Z * error, 1.0)
 
 
 def pass_rates(tallies: Mapping[tuple[int, int], int]) -> tuple[list[float], list[float]]:
@@ -66,21 +57,26 @@ def quantile(ordered: Sequence[float], share: float) -> float:
 
 def difference_interval(differences: Mapping[float, int]) -> Interval:
     """Bonett and Price's interval: Wald's, after adding one Task at -1 and one at +1."""
-    centre, error = _adjusted(differences)
+    centre, error = _adjusted(differences, lowest=-1, added=1)
     return max(centre - Z * error, -1.0), min(centre + Z * error, 1.0)
 
 
 def adjusted_wald_p(differences: Mapping[float, int]) -> float:
     """The test that `difference_interval` inverts."""
-    centre, error = _adjusted(differences)
+    centre, error = _adjusted(differences, lowest=-1, added=1)
     return _normal_p(centre / error)
 
 
-def _adjusted(differences: Mapping[float, int]) -> tuple[float, float]:
-    tasks = sum(differences.values()) + 2
-    centre = mean(differences) * (tasks - 2) / tasks
-    squares = math.fsum([value**2 * count for value, count in differences.items()]) + 2
-    return centre, math.sqrt((squares / tasks - centre**2) / tasks)
+def _adjusted(values: Mapping[float, int], *, lowest: float, added: float) -> tuple[float, float]:
+    """Return the mean and its standard error, with imagined Tasks at each end of the scale.
+
+    They keep a few Tasks that happen to agree from giving a narrow interval.
+    """
+    weighted = [*values.items(), (lowest, added), (1, added)]
+    tasks = sum(values.values()) + 2 * added
+    centre = math.fsum([value * count for value, count in weighted]) / tasks
+    squares = math.fsum([(value - centre) ** 2 * count for value, count in weighted])
+    return centre, math.sqrt(squares) / tasks
 
 
 def sign_flip_p(differences: Mapping[float, int]) -> float:
