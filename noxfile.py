@@ -96,3 +96,25 @@ def real_model(session):
     """The baseline, judge and gateway on a small real model. Needs llama-server. Not run in CI."""
     install(session, "test", also=["gguf", "huggingface-hub"])
     session.run("pytest", "-q", "-s", "-m", "system", "tests/real_model")
+
+
+@nox.session(default=False)
+def postgresql(session):
+    """The hub's tests on a PostgreSQL server that they start. Needs PostgreSQL's programs."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", "-k", "postgresql", "tests/hub", "tests/models")
+
+
+@nox.session(default=False)
+def browser(session):
+    """The hub's pages in Chromium."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", "tests/hub/test_browser.py")
+
+
+@nox.session(default=False)
+def bench(session):
+    """Plural and its peers side by side. `nox -s bench -- --help` lists the rows."""
+    install(session, "bench")
+    session.run("python", "-m", "compileall", "-q", "packages")
+    session.run("python", "-m", "tests.benchmarks", *session.posargs)
