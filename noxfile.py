@@ -118,3 +118,10 @@ def bench(session):
     install(session, "bench")
     session.run("python", "-m", "compileall", "-q", "packages")
     session.run("python", "-m", "tests.benchmarks", *session.posargs)
+
+
+@nox.session(default=False)
+def workflow(session):
+    """Lint the GitHub Actions workflow in the docs. Needs actionlint."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", "tests/runner/test_workflow.py")

@@ -5,6 +5,7 @@ import pytest
 from plural import Benchmark, Job
 from plural_runner.definitions import root
 from plural_runner.results.folder import JobFolder
+from tests.support.quiz import cli, quiz  # noqa: F401 (fixtures)
 from tests.support.scripted import KEY, SECRET, ScriptedService
 
 

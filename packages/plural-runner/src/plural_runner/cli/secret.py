@@ -1,21 +1,11 @@
 import os
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from plural.cli import echo_json, example, json_option
+from plural_runner.cli.places import project_secrets
 from plural_runner.cli.terminal import say, warn
-
-if TYPE_CHECKING:
-    from plural_runner.project.secrets import Secrets
-
-
-def _secrets() -> "Secrets":
-    from plural_runner.definitions.root import project_root
-    from plural_runner.project.secrets import Secrets
-
-    return Secrets(project_root())
 
 
 @click.group()
@@ -44,7 +34,7 @@ def set_secret(context: click.Context, name: str) -> None:
         value = click.prompt(f"Value of {name}", hide_input=True, err=True)
     else:
         value = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    _secrets().set(name, value.strip())
+    project_secrets().set(name, value.strip())
     say(f"Stored {name}.")
     if os.environ.get(name) not in (None, "", value.strip()):
         warn(f"{name} is also exported with another value, which wins. Run: unset {name}")
@@ -54,7 +44,7 @@ def set_secret(context: click.Context, name: str) -> None:
 @json_option
 def list_secrets(as_json: bool) -> None:
     """List the names of the stored secrets."""
-    names = _secrets().names()
+    names = project_secrets().names()
     if as_json:
         return echo_json(names)
     say("\n".join(names) or "No secrets yet. Add one with: plural secret set NAME")
@@ -64,5 +54,5 @@ def list_secrets(as_json: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Delete a stored secret."""
-    _secrets().remove(name)
+    project_secrets().remove(name)
     say(f"Removed {name}.")

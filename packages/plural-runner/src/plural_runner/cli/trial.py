@@ -1,7 +1,7 @@
 import click
 
 from plural.cli import echo_json, example, json_option
-from plural_runner.cli.job import project_jobs
+from plural_runner.cli.places import project_jobs
 
 
 @click.group()
