@@ -108,7 +108,15 @@ async def test_each_execution_has_its_own_key_which_is_masked_and_then_revoked(
     assert KEY not in everything_under(project.parent) + repr(scored.service.received)
 
 
-@pytest.mark.parametrize("trouble", [failing(500), failing(401), cut(say("Cut midway. " * 50))])
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        failing(500),
+        failing(401),
+        failing(400, "Your credit is too low."),
+        cut(say("Cut midway. " * 50)),
+    ],
+)
 async def test_agent_that_fails_after_a_provider_outage_gets_no_score(gateway, score, trouble):
     gateway(lambda _: trouble)
     scored = await score(question(), asking(), record=True)

@@ -67,7 +67,7 @@ async def test_silent_provider_times_out_and_is_not_paid_twice(monkeypatch):
 
 @pytest.mark.parametrize("status", [400, 401, 403, 500])
 async def test_no_error_shows_the_key_whole_or_in_part(status):
-    said = f"Bad {KEY}, {quote(KEY, safe='')}, sk-pro******efXYZ or sk-...fXYZ"
+    said = f"Bad {KEY}, {quote(KEY, safe='')}, {KEY[-12:]}, sk-pro******efXYZ or sk-...fXYZ"
     with provider(lambda _: failing(status, said)) as stub, pytest.raises(ModelError) as raised:
         await ask(stub.url)
     assert str(status) in str(raised.value)

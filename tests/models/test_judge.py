@@ -1,7 +1,10 @@
 import json
 import os
+import subprocess
+import sys
 import threading
 
+import attrs
 import pytest
 
 from plural import Benchmark, DeterministicVerifier, InputError, Job, JudgeVerifier
@@ -186,6 +189,7 @@ def test_a_providers_usual_key_goes_to_that_provider_only():
         ({"url": "http://models.example.com/v1"}, "endpoint must use https"),
         ({"url": "https://example.com/v1?key=pastedvalue"}, "endpoint must be a whole address"),
         ({"url": "https://me:pastedvalue@example.com/v1"}, "endpoint can't carry a user name"),
+        ({"sampling": {"temperature": "0,2"}}, "sampling.temperature must be a number"),
         ({"sampling": {"messages": []}}, "sampling.messages isn't a sampling setting"),
     ],
 )
@@ -200,5 +204,12 @@ def test_folder_gives_the_same_judge_as_python(project, rubric):
     fields = f"kind: judge\nmodel: small\nendpoint: {NOWHERE}\napi_key: {SECRET}\n{rubric}"
     files = {"verifier.yaml": fields, "rubric.md": "\ufeffSame city.\r\n"}
     write_files(project / "verifiers" / "reader", files)
-    assert repr(loaded := Project(project).verifier("reader")) == repr(judge(weight=loaded.weight))
-    assert loaded.rubric == "Same city."
+    write_files(project / "tasks/q", {"task.yaml": "verifiers: reader\n", "instruction.md": "Say."})
+    [loaded] = Project(project).task("q").verifiers
+    assert attrs.asdict(loaded) == attrs.asdict(judge())
+
+
+def test_job_that_uses_no_model_imports_none_of_this():
+    code = "import sys, plural_runner.api; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "plural_runner.job.scoring" in imported and "plural_runner.models" not in imported

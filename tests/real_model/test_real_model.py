@@ -92,13 +92,14 @@ async def test_gateway_counts_what_the_model_counts(hub, score, project):
         async with client_of(caller) as client:
             assert [model.id async for model in client.models.list()] == ["smol"]
             whole = await client.chat.completions.create(messages=ASKED, **BRIEF)
-            async with client.chat.completions.stream(
-                messages=ASKED, stream_options={"include_usage": True}, **BRIEF
-            ) as stream:
-                streamed = await stream.get_final_completion()
-            for each in (whole, streamed):
-                counted.append((each.usage.prompt_tokens, each.usage.completion_tokens))
-                texts.append(each.choices[0].message.content)
+            stream = await client.chat.completions.create(
+                messages=ASKED, stream=True, stream_options={"include_usage": True}, **BRIEF
+            )
+            *chunks, last = [chunk async for chunk in stream]
+            for usage in (whole.usage, last.usage):
+                counted.append((usage.prompt_tokens, usage.completion_tokens))
+            texts.append(whole.choices[0].message.content)
+            texts.append("".join(chunk.choices[0].delta.content or "" for chunk in chunks))
             whole = await client.responses.create(input=QUESTION, **BRIEF)
             events = await client.responses.create(input=QUESTION, stream=True, **BRIEF)
             streamed = [event async for event in events][-1].response

@@ -24,10 +24,7 @@ class TrialPrinter:
             say("  " + self._record.output.rstrip().replace("\n", "\n  "))
 
     def _line(self, label: str, value: Any) -> None:
-        """Indent every line of *value*, so that it can't pass for a heading of ours."""
-        text = jsontext.as_text(value)
-        text = text if self._full else shorten(text, _SHOWN_CHARS)
-        say(f"  {label:<11} " + text.replace("\n", "\n" + " " * 14))
+        print_line(label, value, full=self._full)
 
     def _overview(self) -> None:
         trial, agent = self._record.trial, self._detail.agent
@@ -71,17 +68,28 @@ class TrialPrinter:
         say("\nAgent's own trace (self-reported)", bold=True)
         if (trace := self._detail.trace) is None:
             return say("  (none)")
-        for step in trace.all_steps():
-            if step.reasoning_content:
-                self._line("reasoning", step.reasoning_content)
-            if text := atif.text_of(step.message):
-                self._line(step.source, text)
-            for call in step.tool_calls or ():
-                self._line("  calls", _call(call.function_name, call.arguments))
-            for result in step.observation.results if step.observation else ():
-                self._line("  result", atif.text_of(result.content))
-        if error := trace.facts().error:
-            self._line("failed", error)
+        print_steps(trace, full=self._full)
+
+
+def print_line(label: str, value: Any, *, full: bool) -> None:
+    """Indent every line of *value*, so that it can't pass for a heading of ours."""
+    text = jsontext.as_text(value)
+    text = text if full else shorten(text, _SHOWN_CHARS)
+    say(f"  {label:<11} " + text.replace("\n", "\n" + " " * 14))
+
+
+def print_steps(trace: atif.Trajectory, *, full: bool) -> None:
+    for step in trace.all_steps():
+        if step.reasoning_content:
+            print_line("reasoning", step.reasoning_content, full=full)
+        if text := atif.text_of(step.message):
+            print_line(step.source, text, full=full)
+        for call in step.tool_calls or ():
+            print_line("  calls", _call(call.function_name, call.arguments), full=full)
+        for result in step.observation.results if step.observation else ():
+            print_line("  result", atif.text_of(result.content), full=full)
+    if error := trace.facts().error:
+        print_line("failed", error, full=full)
 
 
 def _spending(usage: Usage | GatewayUsage) -> list[str]:

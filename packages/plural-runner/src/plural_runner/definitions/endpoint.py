@@ -11,6 +11,11 @@ from plural_runner.definitions import values
 
 # A provider's usual key goes to that provider only.
 _USUAL_SECRETS = {"api.openai.com": "OPENAI_API_KEY", "openrouter.ai": "OPENROUTER_API_KEY"}
+# Some servers ignore one of these that is text, and would sample otherwise than was asked.
+NUMERIC_SAMPLING = (
+    *("temperature", "top_p", "top_k", "seed", "max_tokens", "max_completion_tokens"),
+    *("frequency_penalty", "presence_penalty"),
+)
 _NOT_SAMPLING = ("model", "messages", "tools", "tool_choice", "stream", "n", "api_key")
 
 
@@ -44,4 +49,7 @@ def sampling(given: Mapping[str, Any] | None) -> dict[str, Any]:
     for name in _NOT_SAMPLING:
         if name in settings:
             raise FieldError("isn't a sampling setting. Remove it.", ("sampling", name))
+    for name in NUMERIC_SAMPLING:
+        if type(settings.get(name, 0)) not in (int, float):
+            raise FieldError("must be a number such as 0.2, without quotes.", ("sampling", name))
     return dict(sorted(settings.items()))

@@ -9,6 +9,8 @@ ModelError
 import re
 
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|(prompt|input|string) is too long", re.I)
+# Some providers answer 400 for these.
+_THE_ACCOUNT = re.compile(r"api[ _]key|credit|billing|quota|budget\D{0,10}exceeded", re.I)
 
 
 class ModelError(Exception):
@@ -42,7 +44,10 @@ class RefusedError(ModelError):
     @property
     def is_about_the_request(self) -> bool:
         """Otherwise the key, the account or the address is at fault, and any request would be."""
-        return self.status in (400, 413, 422)
+        if any(map(_THE_ACCOUNT.search, self.said.values())):
+            return False
+        names_something = "param" in self.said or self.mentions("model")
+        return self.status in (400, 413, 422) or (self.status == 404 and names_something)
 
     @property
     def is_too_long(self) -> bool:

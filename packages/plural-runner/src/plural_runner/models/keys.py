@@ -11,7 +11,7 @@ from plural.protocol.text import REDACTED
 # A shorter key is a placeholder such as "ollama", which a model may well write in an answer.
 _SHORTEST_KEY = 8
 # How providers quote part of a key: sk-ab***yz, sk-...yz.
-_PARTLY_HIDDEN = re.compile(r"(?<![\w-])[\w-]+(?:\*{3,}|\.{3}|…)[\w-]+")
+_PARTLY_HIDDEN = r"[\w-](?:\*{3,}|\.{3}|…)\w"
 
 
 def find_key(name: str | None, secret: Callable[[str], str | None], *, user: str) -> str | None:
@@ -37,8 +37,14 @@ def check_key(key: str, name: str) -> str:
 
 class KeyMask:
     def __init__(self, key: str | None) -> None:
-        self._spellings = {key, quote(key, safe="")} if key else set()
-        self._in_replies = [each.encode() for each in self._spellings if len(each) >= _SHORTEST_KEY]
+        spellings = {key, quote(key, safe="")} if key else set()
+        self._in_replies = [each.encode() for each in spellings if len(each) >= _SHORTEST_KEY]
+        pieces = [
+            re.escape(each[start : start + _SHORTEST_KEY])
+            for each in spellings
+            for start in range(max(1, len(each) - _SHORTEST_KEY + 1))
+        ]
+        self._any_piece = re.compile("|".join([*pieces, _PARTLY_HIDDEN])) if pieces else None
 
     def json(self, data: bytes) -> bytes:
         """Mask a reply, however its JSON escapes the key. Raises `NotJSONError`."""
@@ -50,6 +56,6 @@ class KeyMask:
 
     def complaint(self, text: str) -> str:
         """Mask an error message, which may also quote the key in part."""
-        for spelling in self._spellings:
-            text = text.replace(spelling, REDACTED)
-        return _PARTLY_HIDDEN.sub(REDACTED, text) if self._spellings else text
+        if (piece := self._any_piece) is None:
+            return text
+        return re.sub(r"\S+", lambda word: REDACTED if piece.search(word[0]) else word[0], text)

@@ -8,12 +8,10 @@ from attrs import evolve, frozen
 from plural.protocol import identity, jsontext, yamlfile
 from plural.protocol.errors import InputError
 from plural_runner.definitions.agent import Agent, External, belongs_to_the_service
+from plural_runner.definitions.endpoint import NUMERIC_SAMPLING
 from plural_runner.project.folders import Definition, folder_names, unknown, yaml_file
 
-_SAMPLING = (
-    *("temperature", "top_p", "top_k", "seed", "stop", "reasoning_effort"),
-    *("max_tokens", "max_completion_tokens", "frequency_penalty", "presence_penalty"),
-)
+_SAMPLING = (*NUMERIC_SAMPLING, "stop", "reasoning_effort")
 # What an ordinary Agent has, and an External Agent's service keeps to itself.
 _BELONG_TO_THE_SERVICE = (
     *("harness", "endpoint", "provider", "secrets", "api_key", "sampling"),

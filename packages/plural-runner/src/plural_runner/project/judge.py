@@ -6,7 +6,6 @@ from typing import Any, Literal
 from attrs import frozen
 
 from plural.protocol import yamlfile
-from plural.protocol.errors import InputError
 from plural_runner.definitions.judge import JudgeVerifier
 from plural_runner.definitions.verifier import Verifier
 from plural_runner.project.folders import Definition
@@ -44,10 +43,4 @@ def load_judge(definition: Definition) -> Verifier:
 
 def _rubric(definition: Definition, written: str) -> str:
     """Return the text as it was written, or that of the .md or .txt file that it names."""
-    if not _FILE_NAME.fullmatch(written):
-        return written
-    file = definition.file(written, "rubric")
-    try:
-        return file.read_text(encoding="utf-8-sig").strip()
-    except UnicodeError:
-        raise InputError(f"{definition.shown(file)} isn't UTF-8 text. Save it as UTF-8.") from None
+    return definition.text(written, "rubric") if _FILE_NAME.fullmatch(written) else written

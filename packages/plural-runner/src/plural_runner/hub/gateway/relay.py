@@ -25,9 +25,7 @@ def blame(error: ModelError) -> tuple[GatewayError, str | None]:
 
     The agent gets the provider's own words only where its request was at fault.
     """
-    if isinstance(error, RefusedError) and (
-        error.is_about_the_request or (error.status == 404 and error.mentions("model"))
-    ):
+    if isinstance(error, RefusedError) and error.is_about_the_request:
         said = error.said.get
         message = said("message", "The provider refused the request.")
         code = said("code", "invalid_value")
