@@ -1,4 +1,4 @@
-"""The Jobs that commands read, and the files that they are told to write."""
+"""The Jobs and secrets that commands read, and the files that they are told to write."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from plural.protocol.errors import InputError
 
 if TYPE_CHECKING:
+    from plural_runner.project.secrets import Secrets
     from plural_runner.results.folder import JobFolder, Jobs
 
 
@@ -15,6 +16,13 @@ def project_jobs() -> "Jobs":
     from plural_runner.results.folder import Jobs
 
     return Jobs(project_root())
+
+
+def project_secrets() -> "Secrets":
+    from plural_runner.definitions.root import project_root
+    from plural_runner.project.secrets import Secrets
+
+    return Secrets(project_root())
 
 
 def find_job(reference: str) -> "JobFolder":

@@ -2,30 +2,19 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from plural.cli import echo_json, example, json_option
 from plural.protocol.errors import InputError
-from plural_runner.cli.places import check_output, find_job
+from plural_runner.cli.places import check_output, find_job, project_secrets
 from plural_runner.cli.terminal import say, warn
-
-if TYPE_CHECKING:
-    from plural_runner.project.secrets import Secrets
-
-
-def _secrets() -> "Secrets":
-    from plural_runner.definitions.root import project_root
-    from plural_runner.project.secrets import Secrets
-
-    return Secrets(project_root())
 
 
 def _private_key() -> str:
     from plural.protocol.scorecard import KEY_VARIABLE
 
-    if private := _secrets().get(KEY_VARIABLE):
+    if private := project_secrets().get(KEY_VARIABLE):
         return private
     raise InputError(
         f"Scorecards are signed with the secret {KEY_VARIABLE}, which isn't set.\n"
@@ -38,12 +27,12 @@ def keygen() -> None:
     """Make the team's signing key, store it as a secret, and print its public half."""
     from plural.protocol.scorecard import KEY_VARIABLE, new_key, public_key
 
-    if _secrets().get(KEY_VARIABLE):
+    if project_secrets().get(KEY_VARIABLE):
         raise InputError(
             f"{KEY_VARIABLE} is already set. Print its public half with: plural scorecard key\n"
             f"To replace it, first unset it and run: plural secret remove {KEY_VARIABLE}"
         )
-    _secrets().set(KEY_VARIABLE, private := new_key())
+    project_secrets().set(KEY_VARIABLE, private := new_key())
     click.echo(public_key(private))
     say(
         f"Stored {KEY_VARIABLE}. Publish the public key where readers of scorecards can trust it.\n"
