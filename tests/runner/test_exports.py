@@ -13,11 +13,8 @@ from plural.protocol.text import one_line
 from plural_runner.results import junit, markdown
 from plural_runner.results.summary import summarize
 from tests.support.apps import counting_task
-from tests.support.quiz import cli, quiz
 from tests.support.scripted import in_background, trace_of
 from tests.support.sheets import records
-
-__all__ = ["cli", "quiz"]
 
 NASTY = "</failure>]]> <img src=x> \x00\x1b[2J\x9b\uffff | `a` [b](http://c.example) www.d.example"
 PIECES = [*"\\`*_[]()|~#<>&!:@$ \n\x00\ufffe\ud800é", "a", "www.", "http://", "&amp;", "<b>"]

@@ -7,10 +7,8 @@ import pytest
 from plural import InputError
 from plural_runner.results.gates import Baseline, judge
 from tests.support.processes import plural
-from tests.support.quiz import TASKS, cli, quiz
+from tests.support.quiz import TASKS
 from tests.support.sheets import sheet
-
-__all__ = ["cli", "quiz"]
 
 RUN = ("run", "--benchmark", "quiz", "--agent", "acme")
 

@@ -2,9 +2,7 @@ from pytest import approx
 
 from plural import Job
 from plural_runner.project.loader import Project
-from tests.support.quiz import TASKS, cli, quiz
-
-__all__ = ["cli", "quiz"]
+from tests.support.quiz import TASKS
 
 
 def rows(board):

@@ -3,9 +3,6 @@ import subprocess
 import sys
 
 from plural.protocol import scorecard
-from tests.support.quiz import cli, quiz
-
-__all__ = ["cli", "quiz"]
 
 WITHOUT_EITHER_HALF = """
 import sys

@@ -8,7 +8,7 @@ from plural_runner.cli.places import find_job, project_jobs
 from plural_runner.cli.running import given, sending_options, watched
 from plural_runner.cli.terminal import say, score, table, warn
 
-__all__ = ["find_job", "job", "project_jobs"]
+__all__ = ["find_job", "job"]
 
 
 @click.group()

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import click
 
 from plural.protocol.text import one_line, printable
-from plural_runner.results.wording import NOTHING, percent, score
+from plural_runner.results.wording import NOTHING, score
 
-__all__ = ["NOTHING", "percent", "say", "score", "table", "warn"]
+__all__ = ["NOTHING", "say", "score", "table", "warn"]
 
 
 def say(
