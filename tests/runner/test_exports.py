@@ -61,10 +61,11 @@ def test_reports_hold_no_key_though_answers_evidence_and_errors_quote_it(quiz, c
     quiz.vendor("globex", 10, otherwise="crash")
     quiz.run("acme", "globex")
     assert "wanted hidden-key-15" in cli("job", "export", "latest").stdout
+    assert "check.length" in cli("job", "show", "latest").stdout
     for kind in ("junit", "markdown"):
         report = cli("job", "export", "latest", "--format", kind).stdout
         assert "globex" in report and "error" in report
-        assert "hidden-key" not in report and "wanted" not in report
+        assert "hidden-key" not in report and "wanted" not in report and "length" not in report
 
 
 def test_an_agents_text_is_never_a_formula_in_csv_and_is_whole_in_json_lines(quiz, project, cli):

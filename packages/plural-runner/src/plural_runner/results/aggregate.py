@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from attrs import frozen
 
@@ -32,8 +33,8 @@ class SelfReported:
 
 
 @frozen(kw_only=True)
-class Aggregate:
-    """`Estimate` describes the means. An Agent whose coverage is below 1 gets no rank."""
+class Totals:
+    """What a Job and a leaderboard both say of an Agent. `Estimate` describes the means."""
 
     agent_name: str
     model: str
@@ -50,10 +51,39 @@ class Aggregate:
     pass_hat_k: dict[str, float]
     rank: int | None
     latency: Latency | None
+
+
+@frozen(kw_only=True)
+class Aggregate(Totals):
     self_reported: SelfReported | None
     gateway: GatewayUsage | None
     by_tag: dict[str, Estimate]
     metrics: dict[str, float]
+
+
+def totals(
+    sheet: Sheet, outcomes: Mapping[Scores, int], result: Estimate, field: Iterable[Estimate]
+) -> dict[str, Any]:
+    """Return the fields of `Totals`. *result* is the estimate of *outcomes*."""
+    agent = sheet.agent
+    pass_at_k, pass_hat_k = pass_rates(outcomes)
+    return {
+        "agent_name": agent.name,
+        "model": agent.model,
+        "version": agent.version,
+        "url": agent.url,
+        "revision": agent.revision,
+        "external": agent.external,
+        "count": result.count,
+        "coverage": result.coverage,
+        "mean_score": result.mean_score,
+        "mean_floor": result.mean_floor,
+        "interval": result.interval,
+        "pass_at_k": pass_at_k,
+        "pass_hat_k": pass_hat_k,
+        "rank": place(result, field),
+        "latency": sheet.latency,
+    }
 
 
 def aggregates(
@@ -71,25 +101,9 @@ def aggregates(
 def _aggregate(
     sheet: Sheet, field: list[Sheet], tasks: Sequence[TaskRecord], trials: list[Trial]
 ) -> Aggregate:
-    agent, result = sheet.agent, sheet.estimate
-    pass_at_k, pass_hat_k = pass_rates(sheet.outcomes)
     metered = [trial.gateway for trial in trials if trial.gateway]
     return Aggregate(
-        agent_name=agent.name,
-        model=agent.model,
-        version=agent.version,
-        url=agent.url,
-        revision=agent.revision,
-        external=agent.external,
-        count=result.count,
-        coverage=result.coverage,
-        mean_score=result.mean_score,
-        mean_floor=result.mean_floor,
-        interval=result.interval,
-        pass_at_k=pass_at_k,
-        pass_hat_k=pass_hat_k,
-        rank=place(result, (each.estimate for each in field)),
-        latency=sheet.latency,
+        **totals(sheet, sheet.outcomes, sheet.estimate, (each.estimate for each in field)),
         self_reported=_self_reported(sheet, trials),
         gateway=sum(metered, GatewayUsage()) if metered else None,
         by_tag=_by_tag(sheet, tasks),

@@ -1,6 +1,7 @@
 """A Job's results as Markdown, short enough for a CI step summary.
 
-More people read a summary than may see the keys, so it holds no answer, evidence or error text.
+More people read a summary than may see the keys, so it holds nothing that a Verifier or an
+agent wrote: no answer, evidence, metric or error text.
 """
 
 import re
@@ -28,7 +29,7 @@ def render(result: JobResult, gates: Sequence[GateResult] = ()) -> bytes:
     ]
     if gates:
         blocks.append("\n".join(map(_gate, gates)))
-    for table in (*tables(result), *_worse(gates), *_trouble(result)):
+    for table in (*tables(result, with_metrics=False), *_worse(gates), *_trouble(result)):
         blocks += _table(table)
     return "".join(f"{block}\n\n" for block in blocks).encode()
 

@@ -32,7 +32,7 @@ def size(job: JobRecord) -> str:
     return f"{part}{counted(job.exam_size, 'Task')}{attempts}"
 
 
-def tables(result: JobResult) -> Iterator[Table]:
+def tables(result: JobResult, *, with_metrics: bool = True) -> Iterator[Table]:
     """Yield the scores, and then each table that this Job has anything for."""
     agents = result.aggregates
     yield _scores(result)
@@ -46,7 +46,7 @@ def tables(result: JobResult) -> Iterator[Table]:
         ]
         title = "By tag" if result.fully_scored else "By tag, with unscored Trials as 0"
         yield _by_agent(title, ["Tag", ">Tasks"], agents, rows)
-    if metrics := sorted({name for each in agents for name in each.metrics}):
+    if with_metrics and (metrics := sorted({name for each in agents for name in each.metrics})):
         rows = [[name, *(_metric(each.metrics.get(name)) for each in agents)] for name in metrics]
         yield _by_agent("Verifier metrics", ["Mean of"], agents, rows)
     if any(each.latency or each.self_reported for each in agents):
