@@ -171,6 +171,10 @@ def _field_defaults(record: type) -> dict[str, Any]:
         fields = attrs.fields(record)
     elif dataclasses.is_dataclass(record):
         fields = dataclasses.fields(record)
+    required = codec.record_fields(record)
     return {
-        f.name: f.default for f in fields if isinstance(f.default, str | int | float | enum.Enum)
+        field.name: field.default
+        for field in fields
+        if required.get(field.name) is False
+        and isinstance(field.default, str | int | float | enum.Enum)
     }
