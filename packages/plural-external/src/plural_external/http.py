@@ -10,17 +10,13 @@ import os
 import ssl
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from plural.outgoing import describe as describe
-from plural.outgoing import failures as failures
 from plural.outgoing import proxy_for
-from plural.outgoing import trusting as trusting
-from plural.protocol import channel, limits
-from plural.protocol.errors import InputError
+from plural.protocol import limits
 
 if TYPE_CHECKING:
     import aiohttp
@@ -112,7 +108,7 @@ def request(
 ) -> "AbstractAsyncContextManager[aiohttp.ClientResponse]":
     """Send one request to the percent-encoded *url*, following no redirect.
 
-    Use it on the background loop (see `submit`), and catch `failures()`.
+    Use it on the background loop (see `submit`), and catch `outgoing.failures()`.
     """
     import aiohttp
     from yarl import URL
@@ -127,43 +123,3 @@ def request(
         proxy=proxy_for(url),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence_seconds),
     )
-
-
-@asynccontextmanager
-async def websocket(
-    url: str, *, protocol: str, headers: Mapping[str, str], tls: ssl.SSLContext | None = None
-) -> "AsyncIterator[aiohttp.ClientWebSocketResponse[Any]]":
-    """Dial the WebSocket at an http or https *url*, following no redirect."""
-    import aiohttp
-
-    async def refuse(_: Any, __: Any, redirect: aiohttp.TraceRequestRedirectParams) -> None:
-        reply = redirect.response
-        raise aiohttp.WSServerHandshakeError(reply.request_info, (), status=reply.status)
-
-    hooks = aiohttp.TraceConfig()
-    hooks.on_request_redirect.append(refuse)
-    async with (
-        aiohttp.ClientSession(trace_configs=[hooks]) as session,
-        session.ws_connect(
-            url,
-            protocols=[protocol],
-            headers=headers,
-            ssl=tls or True,
-            proxy=proxy_for(url),
-            max_msg_size=channel.FRAME_BYTES,
-        ) as socket,
-    ):
-        yield socket
-
-
-@functools.lru_cache(maxsize=64)
-def trusting_only(certificate: str) -> ssl.SSLContext:
-    """Trust the server that holds this PEM *certificate*, under any name, and no other."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    try:
-        context.load_verify_locations(cadata=certificate)
-    except (ssl.SSLError, ValueError, TypeError):
-        raise InputError("The request: certificate must be a certificate in PEM.") from None
-    return context

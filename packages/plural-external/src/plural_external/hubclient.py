@@ -4,6 +4,7 @@ import asyncio
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from plural import outgoing
 from plural.protocol import limits
 from plural.protocol.errors import PluralError
 from plural.protocol.messages import refusal_reason
@@ -36,7 +37,7 @@ async def fetch(
     method: str, url: str, body: bytes | None, headers: dict[str, str], ca_bundle: str | None = None
 ) -> Response:
     """Send JSON, and read a bounded part of the reply. Run it with `http.submit`."""
-    tls = http.trusting(ca_bundle) if ca_bundle else None
+    tls = outgoing.trusting(ca_bundle) if ca_bundle else None
     headers = {"Content-Type": "application/json", **headers}
     try:
         async with (
@@ -46,10 +47,10 @@ async def fetch(
             reply = b""
             while len(reply) < limits.MIB and (chunk := await response.content.readany()):
                 reply += chunk
-            wait = response.headers.get("Retry-After", "")
-            return Response(response.status, reply, float(wait) if wait.isdecimal() else 0)
-    except http.failures() as failure:
-        raise UnreachableError(http.describe(failure)) from None
+            wait = outgoing.seconds_until(response.headers.get("Retry-After"))
+            return Response(response.status, reply, wait)
+    except outgoing.failures() as failure:
+        raise UnreachableError(outgoing.describe(failure)) from None
 
 
 class Hub:

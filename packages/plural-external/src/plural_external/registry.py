@@ -7,6 +7,7 @@ from pathlib import Path
 
 from attrs import asdict, frozen
 
+from plural import outgoing
 from plural.protocol import codec, jsontext, messages, signing
 from plural.protocol.errors import InputError, PluralError
 from plural.protocol.hub import AGENTS_PATH, Registered, Registration
@@ -125,7 +126,7 @@ def _required(settings: Config, field: str) -> str:
 
 def _certificates(bundle: str) -> str:
     """Only the certificates are sent, since a PEM file often holds a private key as well."""
-    http.trusting(bundle)
+    outgoing.trusting(bundle)
     found = _CERTIFICATE.findall(Path(bundle).read_bytes().replace(b"\r", b""))
     if not found:
         raise InputError(f"The CA bundle {bundle} holds no PEM certificate. Name a PEM file.")

@@ -3,11 +3,15 @@
 import functools
 import ssl
 import time
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from plural.protocol.errors import InputError
 from plural.protocol.identity import is_local_url
 from plural.protocol.text import one_line
+
+if TYPE_CHECKING:
+    import aiohttp
 
 _is_local = functools.lru_cache(maxsize=256)(is_local_url)
 
@@ -37,6 +41,20 @@ def trusting(ca_bundle: str) -> ssl.SSLContext:
             f"Can't use the CA bundle {ca_bundle}: {cause}. Name a PEM file."
         ) from None
     return context
+
+
+def refusing_redirects() -> "aiohttp.TraceConfig":
+    """A WebSocket upgrade has no option against redirects, so its session stops at the first."""
+    import aiohttp
+
+    async def refuse(_: object, __: object, redirect: aiohttp.TraceRequestRedirectParams) -> None:
+        response = redirect.response
+        response.close()
+        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
+
+    hooks = aiohttp.TraceConfig()
+    hooks.on_request_redirect.append(refuse)
+    return hooks
 
 
 def failures() -> tuple[type[Exception], ...]:

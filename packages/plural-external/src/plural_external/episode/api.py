@@ -105,6 +105,12 @@ class BaseEpisode:
         finally:
             partial.unlink(missing_ok=True)
 
+    async def _finish(self, wait: Wait, answer: Any) -> None:
+        await self._client.end(wait, await self._client.answered(wait, answer))
+
+    async def _give_up(self, wait: Wait, reason: str) -> None:
+        await self._client.end(wait, await self._client.gave_up(wait, reason))
+
 
 class Episode(BaseEpisode):
     """One Task to work on. Calls block, and may come from any thread.
@@ -140,11 +146,11 @@ class Episode(BaseEpisode):
 
         Report your trace first: the token stops working once this returns.
         """
-        complete(self._client.end(Blocking, self._client.answered(answer)))
+        complete(self._finish(Blocking, answer))
 
     def give_up(self, reason: str) -> None:
         """End the episode without an answer, so that the Job needn't wait for the deadline."""
-        complete(self._client.end(Blocking, self._client.gave_up(reason)))
+        complete(self._give_up(Blocking, reason))
 
 
 class AsyncEpisode(BaseEpisode):
@@ -163,7 +169,7 @@ class AsyncEpisode(BaseEpisode):
         return await self._client.trace(Awaited, document)
 
     async def finish(self, answer: Any = None) -> None:
-        await self._client.end(Awaited, self._client.answered(answer))
+        await self._finish(Awaited, answer)
 
     async def give_up(self, reason: str) -> None:
-        await self._client.end(Awaited, self._client.gave_up(reason))
+        await self._give_up(Awaited, reason)

@@ -17,7 +17,8 @@ from plural.protocol import channel, jsontext, limits, messages
 from plural.protocol.errors import FieldError, InputError, NotJSONError
 from plural.protocol.text import one_line, shorten, suggest
 from plural_external.episode.errors import EpisodeClosedError, EpisodeError, JobUnreachableError
-from plural_external.episode.link import NO_REPLY, Link, Reply, Unheeded, Waiter
+from plural_external.episode.link import NO_REPLY, Blocking, Link, Reply, Unheeded, Waiter
+from plural_external.threads import in_thread
 from plural_external.tracing import values
 from plural_external.tracing.answers import final_answer
 from plural_external.tracing.run import Run
@@ -26,6 +27,8 @@ Wait = Callable[[], Waiter]
 
 _NAME_CHARS = 1024
 _REASON_CHARS = 10_000
+# A log of this size takes a millisecond or two to write as a trace.
+_SMALL_LOG_BYTES = 32 * 1024
 
 log = logging.getLogger("plural.external")
 
@@ -121,7 +124,7 @@ class Client:
         if len(document) <= limits.TRACE_BYTES and not self.has_ended:
             self.send(Unheeded, {"op": "trace"}, document)
 
-    def answered(self, answer: Any) -> Ending | None:
+    async def answered(self, wait: Wait, answer: Any) -> Ending | None:
         """End with *answer*, or return None if the episode has its ending already."""
         if self.has_ended:
             return None
@@ -132,15 +135,30 @@ class Client:
             return None
         if self.run:
             self.run.finish(finish["response"])
-        return Ending(self._own_trace(), body)
+        return await self._compose(wait, lambda: Ending(self._own_trace(), body))
 
-    def gave_up(self, why: BaseException | str) -> Ending | None:
+    async def gave_up(self, wait: Wait, why: BaseException | str) -> Ending | None:
         if not self._ending.acquire(blocking=False):
             return None
         if self.run:
             self.run.fail(why)
-        reason = shorten(self.run.error_text(why) if self.run else values.text(why), _REASON_CHARS)
-        return Ending(self._own_trace(), messages.Finish(error=reason).encode())
+
+        def ending() -> Ending:
+            reason = self.run.error_text(why) if self.run else values.text(why)
+            finish = messages.Finish(error=shorten(reason, _REASON_CHARS))
+            return Ending(self._own_trace(), finish.encode())
+
+        return await self._compose(wait, ending)
+
+    async def _compose(self, wait: Wait, ending: Callable[[], Ending]) -> Ending:
+        """Keep the writing of a large trace off the event loop, which other episodes share."""
+        if wait is Blocking or not self.run or self.run.recording.size < _SMALL_LOG_BYTES:
+            return ending()
+        try:
+            return await in_thread(ending)
+        except asyncio.CancelledError:
+            self._ending.release()  # Nothing was sent, so the episode still needs an ending.
+            raise
 
     async def end(self, wait: Wait, ending: Ending | None) -> None:
         if ending is None:

@@ -1,6 +1,7 @@
 """Carry an episode's calls to the addresses in its start, resending those that get no reply."""
 
 import asyncio
+import functools
 import os
 import ssl
 import time
@@ -9,6 +10,7 @@ from urllib.parse import quote
 
 import aiohttp
 
+from plural import outgoing
 from plural.protocol import channel, messages, signing
 from plural.protocol.channel import Head
 from plural.protocol.errors import InputError
@@ -30,7 +32,20 @@ _GATEWAY_FAILURES = (502, 503, 504)
 
 def trust(ca_bundle: CaBundle) -> ssl.SSLContext | None:
     ca_bundle = ca_bundle or os.environ.get(CA_BUNDLE_VARIABLE)
-    return http.trusting(os.fspath(ca_bundle)) if ca_bundle else None
+    return outgoing.trusting(os.fspath(ca_bundle)) if ca_bundle else None
+
+
+@functools.lru_cache(maxsize=64)
+def _trusting_only(certificate: str) -> ssl.SSLContext:
+    """Trust the server that holds this PEM *certificate*, under any name, and no other."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        context.load_verify_locations(cadata=certificate)
+    except (ssl.SSLError, ValueError, TypeError):
+        raise InputError("The request: certificate must be a certificate in PEM.") from None
+    return context
 
 
 class HttpLink:
@@ -58,7 +73,7 @@ class HttpLink:
         except InputError as error:
             reply = Reply.refusal(NO_REPLY, str(error))
         except Exception as error:
-            reason = http.describe(error)
+            reason = outgoing.describe(error)
             if isinstance(error, aiohttp.ClientSSLError) and not self._start.certificate:
                 reason += f". For a private CA, set {CA_BUNDLE_VARIABLE} to its PEM file"
             reply = Reply.refusal(NO_REPLY, f"Can't reach the Job: {reason}.")
@@ -78,7 +93,7 @@ class HttpLink:
             except (aiohttp.ClientSSLError, aiohttp.InvalidURL):
                 raise
             except (aiohttp.ClientError, OSError, asyncio.IncompleteReadError) as error:
-                why = http.describe(error)
+                why = outgoing.describe(error)
             else:
                 if resent and head["op"] == "trace" and reply.status == 409:
                     return Reply(200)  # The first sending did arrive.
@@ -152,6 +167,6 @@ class HttpLink:
             url,
             body=body,
             headers={"Authorization": f"Bearer {self._start.token}", **headers},
-            tls=http.trusting_only(certificate) if certificate else trust(self._ca_bundle),
+            tls=_trusting_only(certificate) if certificate else trust(self._ca_bundle),
             silence_seconds=SILENCE_SECONDS,
         )

@@ -14,12 +14,12 @@ from plural.protocol import messages, signing
 from plural.protocol.errors import InputError, SignatureError
 from plural.protocol.text import one_line
 from plural_external.episode.api import AsyncEpisode, Episode
-from plural_external.episode.client import Client, Ending, deadline_of, log
+from plural_external.episode.client import Client, Ending, Wait, deadline_of, log
 from plural_external.episode.errors import EpisodeError
-from plural_external.episode.link import Awaited, Link, Reply
+from plural_external.episode.link import Awaited, Blocking, Link, Reply, complete
 from plural_external.replay import ReplayStore
 from plural_external.serving.shutdown import FAREWELL_SECONDS, STOPPED, Shutdown
-from plural_external.serving.threads import in_thread
+from plural_external.threads import in_thread
 from plural_external.tracing.run import Run
 from plural_external.tracing.tracer import Tracer
 from plural_external.verify import authenticate
@@ -128,12 +128,8 @@ class Service:
         try:
             ending = await self._attempt(client)
         except asyncio.CancelledError as error:
-            ending = client.gave_up(str(error) or (STOPPED if task.cancelling() else error))
-            patience = FAREWELL_SECONDS
-        except (GeneratorExit, KeyboardInterrupt):
-            raise
-        except BaseException as error:
-            ending = _failed(client, error)
+            why = str(error) or (STOPPED if task.cancelling() else error)
+            ending, patience = await client.gave_up(Awaited, why), FAREWELL_SECONDS
         finally:
             self._working -= 1
             timer.cancel()
@@ -148,18 +144,26 @@ class Service:
             await _deliver(client, ending, patience)
 
     async def _attempt(self, client: Client) -> Ending | None:
+        try:
+            run = client.run = self._run_for(client)
+            if not self._is_async:
+                return await in_thread(functools.partial(self._attempt_blocking, client, run))
+            with run.activate():
+                result = await self._work(AsyncEpisode._of(client), run)
+            return await client.answered(Awaited, result)
+        except (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            return await _failed(Awaited, client, error)
+
+    def _run_for(self, client: Client) -> Run:
         start = client.start
-        run = client.run = self._tracer.episode_run(
+        return self._tracer.episode_run(
             input=start.task.instructions,
             secrets=[start.token, start.gateway.key] if start.gateway else [start.token],
             actions=[action.name for action in start.actions],
             send=client.trace_progress,
         )
-        if not self._is_async:
-            return await in_thread(functools.partial(self._attempt_blocking, client, run))
-        with run.activate():
-            result = await self._work(AsyncEpisode._of(client), run)
-        return client.answered(result)
 
     def _attempt_blocking(self, client: Client, run: Run) -> Ending | None:
         try:
@@ -167,18 +171,18 @@ class Service:
                 result = self._work(Episode._of(client), run)
                 if inspect.iscoroutine(result):  # As from `lambda episode, run: graph.ainvoke(…)`.
                     result = asyncio.run(result)
-            return client.answered(result)
+            return complete(client.answered(Blocking, result))
         except BaseException as error:
-            return _failed(client, error)
+            return complete(_failed(Blocking, client, error))
 
 
-def _failed(client: Client, error: BaseException) -> Ending | None:
+async def _failed(wait: Wait, client: Client, error: BaseException) -> Ending | None:
     name = one_line(client.start.episode_id)
     if isinstance(error, EpisodeError):
         log.warning("Episode %s failed. %s", name, error)
     else:
         log.error("Episode %s failed.", name, exc_info=error)
-    return client.gave_up(error)
+    return await client.gave_up(wait, error)
 
 
 async def _deliver(client: Client, ending: Ending, patience: float | None) -> None:

@@ -2,7 +2,7 @@
 
     tracer      starts runs under one config
     run         what the agent calls; copies each value into a log of events, and nothing more
-    transcript  folds the log into steps, with `messages`, `history`, `duplicates` and `acts`
+    transcript  folds the log into steps, with `messages`, `replies` and `acts`
     document    writes the steps as ATIF, under `privacy` and the size limit
     writer      does the last two on its own thread, and hands the result to `upload`
 

@@ -12,35 +12,36 @@ from plural.protocol import jsontext
 from plural_external.tracing import messages
 from plural_external.tracing.calls import Call, fingerprint
 
-# How frameworks and hand-written loops tell a model that they didn't run its call.
+# A tool that turns a call back often just says so in its result. A match only withholds a claim.
 _TURNED_BACK = re.compile(r"error|invalid|reject|not approved|not allowed|denied", re.IGNORECASE)
 
 
 def reconcile(acts: list[Call], calls: list[Call], actions: Collection[str]) -> list[Call]:
-    """Mark the calls that weren't carried out, and return the acts that no call shows."""
-    names = {*actions, *(act.name for act in acts)}
-    calls = [c for c in calls if c.name in names and "is_copied_context" not in c.step]
-    unpaired = acts
-    if calls:
-        unpaired = _pair(unpaired, [c for c in calls if c.result is not None], _same_outcome)
-        unpaired = _pair(unpaired, calls, _same_request)
-        # A tool may convert its arguments, or fill in defaults, before it acts.
-        unpaired = _pair(unpaired, [c for c in calls if c.error is None], None)
-
-    # An action that got results with no `episode.act` was taken some other way, as over MCP.
+    """Mark the calls that may not have been carried out, and return the acts that none shows."""
     acted = {act.name for act in acts}
-    elsewhere = any(c.name not in acted and c.result is not None and not _failed(c) for c in calls)
-    tools_are_seen = any(call.ran for call in calls)
+    names = {*actions, *acted}
+    calls = [c for c in calls if c.name in names and "is_copied_context" not in c.step]
+    if not calls:
+        return acts
+    unpaired = _pair(acts, [c for c in calls if c.result is not None], _same_outcome)
+    unpaired = _pair(unpaired, calls, _same_request)
+    # A tool may convert its arguments, or fill in defaults, before it acts.
+    unpaired = _pair(unpaired, [c for c in calls if c.error is None], None)
     for call in calls:
-        # `run.tool` is the agent's own word that it took the action.
-        claimed = None in call.witnesses and not _failed(call)
-        carried_out = elsewhere and call.name not in acted and bool(call.ran or not tools_are_seen)
-        call.executed = call.acted or claimed or carried_out
+        call.executed = call.acted or _is_claimed(call, acted)
     return unpaired
 
 
-def _failed(call: Call) -> bool:
-    return call.error is not None or bool(_TURNED_BACK.search(jsontext.as_text(call.result)[:60]))
+def _is_claimed(call: Call, acted: Collection[str]) -> bool:
+    """Say whether a call with no act is said to have been taken some other way, as over MCP.
+
+    That takes the agent's own word, in `run.tool`, or an adapter's for an action that never went
+    through `episode.act`. A Job lets any other call account for an action, but not claim one.
+    """
+    vouched = None in call.witnesses or (bool(call.ran) and call.name not in acted)
+    if not vouched or call.error is not None:
+        return False
+    return not _TURNED_BACK.search(jsontext.as_text(call.result)[:60])
 
 
 def _same_request(call: Call) -> Hashable:

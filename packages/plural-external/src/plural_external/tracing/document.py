@@ -8,7 +8,7 @@ from plural.protocol import jsontext
 from plural.protocol.text import counted, shorten
 from plural_external.tracing import values
 from plural_external.tracing.calls import Call, Step
-from plural_external.tracing.privacy import FIELDS, Censor
+from plural_external.tracing.privacy import FIELDS, Censor, Policy
 from plural_external.tracing.recording import Recording
 from plural_external.tracing.transcript import Transcript, timestamp
 
@@ -19,10 +19,11 @@ _TOTALS = ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
 
 def encode(recording: Recording) -> bytes:
     policy = recording.policy
-    document = _build(recording, Censor(policy) if policy.off or policy.patterns else None)
+    censor = Censor(policy) if policy.off or policy.patterns else None
+    document = _build(recording, censor)
     data = jsontext.dumps(document)
     # Most traces have nothing to hide, and one search of the whole is enough to tell.
-    if not (policy.off or policy.patterns) and policy.finds_secret(data):
+    if not censor and policy.finds_secret(data):
         document = _build(recording, Censor(policy))
         data = jsontext.dumps(document)
     return data if len(data) <= recording.max_bytes else _trimmed(document, recording.max_bytes)
@@ -73,11 +74,11 @@ def _build(recording: Recording, censor: Censor | None) -> dict[str, Any]:
             }
         )
     if "error" in facts:
-        facts["error"] = shorten(facts["error"], ERROR_CHARS)
+        facts["error"] = _cut(facts["error"], recording.policy)
     # Harbor refuses a trace with no steps.
     steps = steps or [{"source": "user", "timestamp": started, "message": ""}]
 
-    totals = _finish_steps(steps, recording.agent.get("model_name"))
+    totals = _finish_steps(steps, recording)
     document = {
         "schema_version": SCHEMA_VERSION,
         "session_id": recording.id,
@@ -154,9 +155,17 @@ def _censor_facts(facts: dict[str, Any], censor: Censor, *, composed: bool) -> N
         facts["error"] = censor.error(facts["error"])
 
 
-def _finish_steps(steps: list[Step], model: str | None) -> dict[str, Any]:
+def _cut(error: str, policy: Policy) -> str:
+    """No later search would find half a secret, so they are hidden before any cut."""
+    if len(error) <= ERROR_CHARS:
+        return error
+    return shorten(Censor(Policy(secrets=policy.secrets)).label(error), ERROR_CHARS)
+
+
+def _finish_steps(steps: list[Step], recording: Recording) -> dict[str, Any]:
     """Number the steps, put their calls in ATIF's shape, and return the totals of their metrics."""
     totals: dict[str, Any] = {}
+    model, policy = recording.agent.get("model_name"), recording.policy
     for number, step in enumerate(steps, 1):
         step["step_id"] = number
         if "llm_call_count" in step:
@@ -168,13 +177,13 @@ def _finish_steps(steps: list[Step], model: str | None) -> dict[str, Any]:
                     totals[name] = totals.get(name, 0) + metrics[name]
             if "extra" in step:
                 failure = step["extra"]["plural"]
-                failure["error"] = shorten(failure["error"], ERROR_CHARS)
+                failure["error"] = _cut(failure["error"], policy)
         if "tool_calls" in step:
-            _finish_calls(step)
+            _finish_calls(step, policy)
     return {f"total_{name}": total for name, total in totals.items()}
 
 
-def _finish_calls(step: Step) -> None:
+def _finish_calls(step: Step, policy: Policy) -> None:
     written: dict[str, dict[str, Any]] = {}
     results = []
     for number, call in enumerate(step["tool_calls"], 1):
@@ -191,7 +200,7 @@ def _finish_calls(step: Step) -> None:
         if call.result is not None:
             result["content"] = jsontext.as_text(call.result)
         if call.error is not None:
-            error = shorten(call.error, ERROR_CHARS)
+            error = _cut(call.error, policy)
             result.setdefault("content", error)
             result["extra"] = {"plural": {"error": error}}
         if len(result) > 1:

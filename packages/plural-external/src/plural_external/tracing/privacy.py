@@ -26,6 +26,7 @@ _FEW = 100
 
 # Known by its shape too, since a service may get its key from somewhere other than a variable.
 _SIGNING_KEY = re.compile(r"whsec_[A-Za-z0-9+/]{32,}=*")
+_SHORTEST_SIGNING_KEY = len("whsec_") + 32
 
 Span = tuple[int, int]
 
@@ -42,9 +43,15 @@ class Policy:
         return Policy(self.off | other.off, patterns, self.secrets | other.secrets)
 
     def finds_secret(self, document: bytes) -> bool:
-        # A key without its prefix is found wherever the whole key is.
-        cores = (s for s in self.secrets if not any(x != s and x in s for x in self.secrets))
-        return any(jsontext.dumps(core)[1:-1] in document for core in (*cores, "whsec_"))
+        return any(jsontext.dumps(sign)[1:-1] in document for sign in self.signs_of_secrets())
+
+    def signs_of_secrets(self) -> list[str]:
+        """A text with none of these holds no secret. A key's core is found wherever the key is."""
+        signs = ["whsec_"]
+        for secret in sorted(self.secrets, key=len):
+            if not any(sign in secret for sign in signs):
+                signs.append(secret)
+        return signs
 
 
 class _Texts:
@@ -92,6 +99,8 @@ class Censor:
         self._policy = policy
         self._wholes, self._parts = _Texts(), _Texts()
         self._is_watching = False
+        self._signs = policy.signs_of_secrets()
+        self._shortest_secret = min([_SHORTEST_SIGNING_KEY, *map(len, policy.secrets)])
 
     def keeps(self, field: str, value: Any) -> bool:
         """Say whether *field* is captured. If it isn't, watch for *value* from now on."""
@@ -108,7 +117,7 @@ class Censor:
 
     def watch_messages_in(self, value: Any) -> None:
         """Apply `capture` to any conversation that plain *value* holds, or spells in JSON."""
-        if not self._policy.off:
+        if not self._policy.off or not isinstance(value := messages.parsed(value), dict | list):
             return
         pending = [value]
         while pending:
@@ -121,13 +130,15 @@ class Censor:
 
     def label(self, text: str) -> str:
         """Redact a text that can't be a copy of anything, such as a name or an id."""
-        return self._hide(text, [])
+        spans = self._matches(text)
+        return _hidden(text, spans) if spans else text
 
     def text(self, text: str, *, composed: bool = False) -> str:
-        if not self._is_watching:
-            return self._hide(text, [])
-        quotes = self._wholes.spans(text)
-        return self._hide(text, quotes + self._parts.spans(text) if composed else quotes)
+        spans = self._matches(text)
+        if self._is_watching:
+            spans += self._wholes.spans(text)
+            spans += self._parts.spans(text) if composed else ()
+        return _hidden(text, spans) if spans else text
 
     def value(self, value: Any, *, composed: bool = False) -> Any:
         """Redact every string of plain *value*, keys too, and numbers that would read the same."""
@@ -154,21 +165,29 @@ class Censor:
         kind = re.match(r"[A-Z]\w*(Error|Exception|Exit|Interrupt|Exceeded|Triggered)\b", text)
         return f"{self.label(kind[0]) if kind else 'Error'} (its text isn't captured)"
 
-    def _hide(self, text: str, spans: list[Span]) -> str:
+    def _matches(self, text: str) -> list[Span]:
         """Every match is found in the original, so that hiding one can't break up another."""
-        spans += _occurrences(self._policy.secrets, text)
-        for pattern in (_SIGNING_KEY, *self._policy.patterns):
+        spans: list[Span] = []
+        patterns = self._policy.patterns
+        for sign in self._signs if len(text) >= self._shortest_secret else ():
+            if sign in text:
+                spans = _occurrences(self._policy.secrets, text)
+                patterns = (_SIGNING_KEY, *patterns)
+                break
+        for pattern in patterns:
             if pattern.search(text):
                 spans += (found.span() for found in pattern.finditer(text) if found[0])
-        if not spans:
-            return text
-        kept: list[str] = []
-        end = 0
-        for start, stop in sorted([*spans, *_occurrences([REDACTED], text)]):
-            if start >= end:
-                kept += (text[end:start], REDACTED)
-            end = max(end, stop)
-        return "".join(kept) + text[end:]
+        return spans
+
+
+def _hidden(text: str, spans: list[Span]) -> str:
+    kept: list[str] = []
+    end = 0
+    for start, stop in sorted([*spans, *_occurrences([REDACTED], text)]):
+        if start >= end:
+            kept += (text[end:start], REDACTED)
+        end = max(end, stop)
+    return "".join(kept) + text[end:]
 
 
 def _leaves(value: Any) -> Iterator[str]:

@@ -180,6 +180,7 @@ class Run:
         counts = not self._guest if self.in_episode else answer is not None
         if counts and self.is_recording:
             self.recording.answer = values.snapshot(_unwrapped(answer))
+            self.recording.size += len(self.recording.answer)
         self._end(None, last_word=True)
 
     def fail(self, error: BaseException | str) -> None:

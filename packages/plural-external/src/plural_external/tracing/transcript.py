@@ -43,7 +43,7 @@ class Transcript:
         self._newest_reply: Piece | None = None
         # The input that was read last, what it has shown so far, and the calls in it that still
         # await a result, each with the id that it has there.
-        self._history = b""
+        self._history: tuple[bytes, ...] = ()
         self._shown: dict[Any, int] = {}
         self._awaiting: list[tuple[str, Call]] = []
 
@@ -74,7 +74,7 @@ class Transcript:
         elif not (isinstance(value, list) and value and all(map(messages.is_message, value))):
             plain = isinstance(value, str) or messages.is_message(value)
             value = [value if plain else event.value.decode()]
-        self._history, self._shown, self._awaiting = b"", {}, []
+        self._history, self._shown, self._awaiting = (), {}, []
         first = not self.steps
         self._absorb(messages.read(value), timestamp(event.at))
         if first and len(self.steps) == 1:
@@ -83,7 +83,7 @@ class Transcript:
     def _reply(self, reply: replies.Reply) -> None:
         event = reply.event
         now = timestamp(event.at)
-        self._absorb(self._unread(SEAM.join(reply.history)), now)
+        self._absorb(self._unread(reply.history), now)
         step: Step = {"source": "agent", "timestamp": now, "message": reply.text}
         step["llm_call_count"] = 1
         if reply.model:
@@ -105,15 +105,18 @@ class Transcript:
         for call in step.get("tool_calls", ()) if results else ():
             call.result = results.get(call.id)
 
-    def _unread(self, history: bytes) -> list[Piece]:
+    def _unread(self, history: tuple[bytes, ...]) -> list[Piece]:
         """Return the pieces of *history*, skipping a start that is the whole previous one."""
         previous, self._history = self._history, history
         if history == previous:
             return []
-        if previous[-1:] == b"]" and history.startswith(previous[:-1] + b","):
-            return messages.read(values.restore(b"[" + history[len(previous) :]))
+        # Equal chunks are one object, so this compares no text.
+        if previous and history[: (last := len(previous) - 1)] == previous[:last]:
+            rest, end = SEAM.join(history[last:]), previous[last]
+            if end[-1:] == b"]" and rest.startswith(end[:-1] + b","):
+                return messages.read(values.restore(b"[" + rest[len(end) :]))
         self._shown, self._awaiting = {}, []
-        return messages.read(values.restore(history))
+        return messages.read(values.restore(SEAM.join(history)))
 
     def _absorb(self, pieces: list[Piece], now: str) -> None:
         steps, held, shown = self.steps, self._held, self._shown

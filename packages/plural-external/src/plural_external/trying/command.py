@@ -53,6 +53,7 @@ def try_(
 
     It is signed with PLURAL_SIGNING_KEY, has no actions, and is neither scored nor kept.
     """
+    from plural import outgoing
     from plural.protocol import atif, identity, jsontext
     from plural.protocol.text import printable
     from plural_external import http
@@ -62,7 +63,7 @@ def try_(
 
     identity.check_url(url, "--url")
     over_channel = not identity.is_local_url(url) if transport == "auto" else transport == "channel"
-    tls = http.trusting(ca_bundle) if ca_bundle else None
+    tls = outgoing.trusting(ca_bundle) if ca_bundle else None
     job = StandIn(instructions, files, timeout)
     keys = signing_keys(None)
     try:

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
+from plural import outgoing
 from plural.protocol import channel, codec, limits, messages, signing
 from plural.protocol.errors import PluralError
 from plural_external import http
@@ -38,14 +39,14 @@ async def play(
     except aiohttp.WSServerHandshakeError as error:
         hint = _HINTS.get(error.status, "Add its channel route, or try --transport http.")
         raise NoAnswerError(f"{url} refused the channel with {error.status}. {hint}") from None
-    except http.failures() as error:
+    except outgoing.failures() as error:
         if limit.expired():
             raise NoAnswerError(
                 f"The service didn't finish within {job.seconds:g} seconds. Raise --timeout. "
                 "If it can't reach this machine's loopback, use --transport channel."
             ) from None
         raise NoAnswerError(
-            f"Can't reach {url}: {http.describe(error)}.\nStart the service, or give its --url."
+            f"Can't reach {url}: {outgoing.describe(error)}.\nStart the service, or give its --url."
         ) from None
 
 
@@ -79,8 +80,17 @@ def _doors(job: StandIn) -> Starlette:
 async def _over_channel(
     job: StandIn, url: str, keys: list[bytes], tls: ssl.SSLContext | None
 ) -> None:
-    headers = signing.sign(channel.UPGRADE_BODY, keys, now=time.time())
-    async with http.websocket(url, protocol=channel.SUBPROTOCOL, headers=headers, tls=tls) as ws:
+    async with (
+        aiohttp.ClientSession(trace_configs=[outgoing.refusing_redirects()]) as session,
+        session.ws_connect(
+            url,
+            protocols=[channel.SUBPROTOCOL],
+            headers=signing.sign(channel.UPGRADE_BODY, keys, now=time.time()),
+            ssl=tls or True,
+            proxy=outgoing.proxy_for(url),
+            max_msg_size=channel.FRAME_BYTES,
+        ) as ws,
+    ):
         await ws.send_bytes(channel.pack({"op": "start", "id": 1}, codec.encode(job.start)))
         beating = asyncio.create_task(_beat(ws))
         try:

@@ -160,6 +160,8 @@ class RunFacts:
     # Counts the writes of one trace, so that a late in-progress write can't replace a newer one.
     sequence: int = 0
     dropped_steps: int = 0
+    # Those of `answer`, `tags` and `metadata` that were too large to keep.
+    dropped_fields: list[str] = Factory(list)
     # The `capture` fields that were turned off.
     not_captured: list[str] = Factory(list)
     # The final answer, kept here too because trimming drops the last steps.

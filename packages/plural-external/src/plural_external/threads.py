@@ -1,4 +1,4 @@
-"""A thread for every blocking episode, reused between them.
+"""A thread for every blocking episode or large trace, reused between them.
 
 `ThreadPoolExecutor` won't do: it joins its threads at exit, so one stuck agent would keep the
 service from ever stopping.
