@@ -52,6 +52,8 @@ class Document:
             problem = str(error.problem)
             hint = next((h for sign, h in _HINTS.items() if sign in problem), "Correct it there.")
             line = error.problem_mark.line + 1
+            if ":\u00a0".encode() in data:
+                hint = "A colon is followed by a no-break space. Type a plain space there."
             raise self._error(line, f"this isn't valid YAML ({problem}). {hint}") from None
         except YAMLError as error:
             raise InputError(f"{name} isn't valid YAML ({error}).") from None

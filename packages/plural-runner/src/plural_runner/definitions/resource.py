@@ -6,7 +6,8 @@ from pathlib import Path
 from attrs import field, frozen
 
 from plural.protocol.errors import InputError
-from plural_runner.definitions.root import project_root
+from plural.protocol.text import one_line
+from plural_runner.definitions.root import is_file, project_root
 
 FOLDER = "task-resources"
 
@@ -30,9 +31,11 @@ class Resource:
     def from_file(cls, path: str | os.PathLike[str], *, name: str | None = None) -> "Resource":
         """A relative *path* starts at the project's root. Its folders aren't sent."""
         source = Path(path) if Path(path).is_absolute() else project_root() / path
-        if not source.is_file():
-            problem = "is a folder" if source.is_dir() else "doesn't exist"
-            raise InputError(f"The Task's file {source} {problem}. Check the path.")
+        if not is_file(source):
+            problem = "is a folder" if os.path.isdir(source) else "doesn't exist"  # noqa: PTH112
+            raise InputError(
+                f"The Task's file {one_line(str(source), 500)} {problem}. Check the path."
+            )
         return cls(name or source.name, source)
 
     @classmethod

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib.util
+import os
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -15,6 +16,11 @@ MARKER = "project.yaml"
 imported_files: dict[str, str] = {}
 
 _loading: ContextVar[Path | None] = ContextVar("loading", default=None)
+
+
+def is_file(path: Path) -> bool:
+    """Unlike `Path.is_file`, this doesn't raise for prose that was taken for a path."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def project_root() -> Path:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -48,6 +47,8 @@ class Definition:
                 f"{self.shown(self.folder)} has no {file.name}. Rename its file to that."
             )
         self.document = yamlfile.read(file, self.shown(file))
+        if self.document.value is None:
+            raise InputError(f"{self.shown(file)} is empty. Start it with: name: {name}")
 
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
@@ -95,7 +96,7 @@ class Definition:
     def file(self, written: str, *path: str | int) -> Path:
         """Resolve a path against this file's folder."""
         file = (self.folder / written.replace("\\", "/")).resolve()
-        if not os.path.isfile(file):  # noqa: PTH113 - pathlib raises if the name is too long.
+        if not root.is_file(file):
             near = [each.name for each in self.folder.iterdir() if each.suffix == file.suffix]
             advice = suggest(file.name, near) if near and file.parent == self.folder else ""
             problem = f"names {one_line(self.shown(file))}, which isn't a file."

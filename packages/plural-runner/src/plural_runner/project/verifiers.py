@@ -45,7 +45,7 @@ class Verifiers:
             case [(kind, dict(options))] if kind in builtin.CHECKS:
                 if (key := f"/{entry!r}") not in self._made:
                     with user.at(*path, kind):
-                        self._made[key] = builtin.configured(kind, options)
+                        self._made[key] = builtin.built_in(kind, **options)
                 return self._made[key]
             case [(kind, dict())]:
                 advice = suggest(kind, builtin.CHECKS)
@@ -62,7 +62,7 @@ class Verifiers:
 
 def _from_folder(definition: Definition) -> Verifier:
     written = definition.document.value
-    kind = written.get("kind", _KINDS[0]) if isinstance(written, dict) else _KINDS[0]
+    kind = (written.get("kind") if isinstance(written, dict) else None) or _KINDS[0]
     if kind not in _KINDS:
         problem = f'can\'t be "{one_line(str(kind))}". {suggest(str(kind), _KINDS)}'
         raise definition.document.fault(("kind",), problem)
@@ -74,7 +74,7 @@ def _from_folder(definition: Definition) -> Verifier:
         definition.check_name(yamlfile.as_typed(written.get("name")))
         options = {key: written[key] for key in written.keys() - {"kind", "description"}}
         with definition.at():
-            return builtin.configured(kind, options | {"name": definition.name})
+            return builtin.built_in(kind, **options | {"name": definition.name})
     fields = definition.structure(VerifierFile)
     check = definition.python(fields.check, ("check",))
     with definition.at():

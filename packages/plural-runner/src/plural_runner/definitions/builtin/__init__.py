@@ -41,11 +41,5 @@ def built_in(
     return DeterministicVerifier(name=name or kind, weight=weight, check=check)
 
 
-def configured(kind: str, settings: Mapping[str, Any]) -> DeterministicVerifier:
-    """`built_in` for what a YAML file holds."""
-    name = codec.structure({"name": settings.get("name", kind)}, dict[Any, str])["name"]
-    return built_in(kind, **{**settings, "name": name})
-
-
 # One value for all Tasks, so that it is hashed and sent to workers once.
 by_name = functools.cache(built_in)

@@ -10,7 +10,7 @@ from plural_runner.definitions.builtin.text import as_whole_words, loosely, text
 from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
 _USUAL = (tuple("abcdefghij"), ("yes", "no"), ("true", "false"))
-_NEGATION = r"(?P<negated>(?:\bnot|n't|\bnever) (?:(?:be|option|an?) )?[(\"'*]{0,3})?"
+_NEGATION = r"(?P<negated>(?:\bnot|n't|\bnever) (?:(?:be|option|an?) )?[(\"'*]{0,3})"
 # "A door", "I think" and "no doubt" name no option, but "A or B" and "A is right" do.
 _AS_A_WORD = r"(?! (?!(?:or|and|nor|is|was|seems|because|since|as|but|if|[b-j])\b)\w)"
 
@@ -68,7 +68,7 @@ def _labels_of(options: tuple[str | bool | int, ...]) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _mentions(labels: tuple[str, ...]) -> re.Pattern[str]:
-    """The longest option comes first, so that "not approved" isn't also "approved"."""
+    """The longest option comes first, so that "not approved" is neither "approved" nor its denial."""
     patterns = []
     for label in sorted(labels, key=len, reverse=True):
         pattern = as_whole_words(label)
@@ -76,4 +76,4 @@ def _mentions(labels: tuple[str, ...]) -> re.Pattern[str]:
             # Not the d of "I'd", the e of "e.g." or the A of "A-201".
             pattern = rf"(?<!\w')(?<!\b\w\.){pattern}(?!['.]\w|-\w\w)"
         patterns.append(pattern + (_AS_A_WORD if label in ("a", "i", "no") else ""))
-    return re.compile(rf"{_NEGATION}?(?P<option>{'|'.join(patterns)})")
+    return re.compile(rf"{_NEGATION}??(?P<option>{'|'.join(patterns)})")

@@ -11,6 +11,8 @@ from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
 _RANGE = re.compile(r"\W{0,3}\d[\d.,]*%? ?(?:[-\u2013\u2014]|to|or) ?[$€£]?\d[\d.,]*\D{0,20}")
 
+_AS_IN_ACCOUNTS = re.compile(r"[$€£ ]*(?:\([$€£ ]*\d[\d., ]*[%€]?\)|[\d., ]*\d ?-)[ €]*")
+
 
 @frozen(kw_only=True)
 class Number:
@@ -37,8 +39,12 @@ class Number:
 
     def fault_in_key(self, expected: Any) -> str | None:
         if isinstance(expected, str):
-            if len(expected) < 60 and _RANGE.fullmatch(expected) and last_number(expected):
+            if expected.isdecimal():
+                return None
+            if len(expected) < 60 and _RANGE.fullmatch(expected):
                 return "is a range and not one number"
+            if len(expected) < 60 and _AS_IN_ACCOUNTS.fullmatch(expected):
+                return "may or may not be negative (a minus sign goes in front)"
         elif sum(last_number(part) is not None for part in texts(expected)) > 1:
             return "holds several numbers, of which only the last would count"
         return "holds no number" if last_number(expected) is None else None

@@ -47,7 +47,8 @@ class Json:
         if isinstance(given, list) and isinstance(right, list):
             return len(given) == len(right) and all(map(self._same, given, right))
         if isinstance(given, dict) and isinstance(right, dict):
-            return all(self._same(given.get(name, _ABSENT), right[name]) for name in right)
+            same = all(self._same(given.get(name, _ABSENT), right[name]) for name in right)
+            return same if right else not given
         if not (isinstance(given, str | int | float) and isinstance(right, str | int | float)):
             return given is not _ABSENT and given in (None, "") and right in (None, "")
         answer, key = canonical(given), canonical(right)

@@ -22,7 +22,8 @@ _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2212", "''\"\
 class Exact:
     """The answer is the key, letter for letter, apart from white space around it.
 
-    A key that isn't text also matches its JSON, so 12 matches "12".
+    A key that isn't text also matches its JSON, so 12 matches "12". Differences that nobody can
+    see don't count: line ends, no-break spaces and the two spellings of an accent.
     """
 
     ignore_case: bool = False
@@ -136,7 +137,7 @@ def as_whole_words(text: str) -> str:
 
 
 def canonical(value: Any) -> str:
-    text = as_text(_ordered(value)).replace("\r\n", "\n")
+    text = as_text(_ordered(value)).replace("\r\n", "\n").replace("\u00a0", " ")
     return unicodedata.normalize("NFC", text).strip()
 
 

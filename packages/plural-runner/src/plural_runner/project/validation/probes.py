@@ -1,6 +1,5 @@
 """Judge a Task by how it scores an agent that does nothing, one that echoes, and its reference."""
 
-
 from plural.protocol.jsontext import as_text
 from plural.protocol.text import one_line
 from plural_runner.definitions.reference import Reference
