@@ -139,6 +139,12 @@ def test_validate_lists_every_problem_at_once_and_checks_what_loaded(project):
 EXAM = """
 import os
 
+class Archive(Sheet):
+    pages: list[str] = []
+
+class Library(App[Archive]):
+    submit = Desk.submit
+
 class Broken(Desk):
     def reset(self):
         raise RuntimeError("no database")
@@ -165,6 +171,10 @@ def submit(**arguments):
 
 tasks = [
     task("sound", submitted, Desk, reference=submit(answer="sesame")),
+    task(
+        "sound-large", submitted, Library, reference=submit(answer="sesame"),
+        initial_state={"pages": ["page"] * 50_000},
+    ),
     task("sound-answer", reference="sesame"),
     task("sound-choice", "choice", instructions="Pick A, B or C.", expected="B"),
     task("sound-number", "number", instructions="Is 711 odd? See A-11.", expected=11),

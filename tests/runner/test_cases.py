@@ -180,6 +180,7 @@ def test_text_that_looks_like_a_number_stays_text(load):
         ("c.xlsx", CLEAN, {}, "can't be read as a workbook"),
         ("c.jsonl", '{"question": "Q", "answer": 1}\n{"qu', {}, "line 2: this isn't valid JSON"),
         ("c.jsonl", '{"question": "Q", "answer": 1}\n{"question": "Q"}', {}, "line 2: .*no answer"),
+        ("c.jsonl", '{"answer": ' + "[" * 101 + "]" * 101 + "}", {}, "line 1: .*100 levels"),
         ("c.json", "[1]", {}, "case 1: a case must be a mapping"),
         ("c.yaml", "- {question: Q, answer: 1}\n- {question: Q}", {}, "line 2: .*no answer key"),
     ],
@@ -192,7 +193,7 @@ def test_faulty_cases_name_the_place_and_the_cause(load, file, content, fields, 
 @pytest.mark.parametrize("role", ["name", "instructions", "info", "files", "template"])
 def test_key_column_cannot_also_be_sent(load, role):
     fields = {"instructions": None, role: "Q {Door Count}"} if role == "template" else {}
-    with pytest.raises(InputError, match='would send "Door Count" to the agent'):
+    with pytest.raises(InputError, match=r'would send "Door Count" to the agent.*\Z'):
         load("c.csv", CLEAN, expected="door_count", **(fields or {role: "Door Count"}))
 
 

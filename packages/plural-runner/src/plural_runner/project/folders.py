@@ -56,16 +56,20 @@ class Definition:
     def structure(self, kind: type[T]) -> T:
         """Report every wrong field, by dropping each one and trying again."""
         problems = Problems()
+        dropped: list[FieldPath] = []
         while True:
             try:
                 fields = self.document.structure(kind)
                 break
             except FieldError as error:
-                dropped = _drop(self.document.value, error.path)
-                # Any other error may only follow from a field that was dropped.
-                if dropped or not problems.found:
+                # A field that was dropped is now missing, which is no news.
+                if any(path[: len(error.path)] == error.path for path in dropped):
+                    problems.raise_any()
+                there = _drop(self.document.value, error.path)
+                if there or not dropped:
                     problems.add(error)
-                if not dropped or len(problems.found) == _FAULTS_SOUGHT:
+                dropped.append(error.path)
+                if not there or len(dropped) == _FAULTS_SOUGHT:
                     problems.raise_any()
         with problems.caught():
             self.check_name(getattr(fields, "name", None))

@@ -72,9 +72,9 @@ def _from_folder(definition: Definition) -> Verifier:
         return load_judge(definition)
     if kind in builtin.CHECKS:
         definition.check_name(yamlfile.as_typed(written.get("name")))
-        options = {key: written[key] for key in written.keys() - {"kind", "description"}}
+        options = {key: written[key] for key in written.keys() - {"kind", "description", "name"}}
         with definition.at():
-            return builtin.built_in(kind, **options | {"name": definition.name})
+            return builtin.built_in(kind, name=definition.name, **options)
     fields = definition.structure(VerifierFile)
     check = definition.python(fields.check, ("check",))
     with definition.at():

@@ -1,7 +1,6 @@
 """The built-in Verifiers. An unusable answer scores 0, and an unusable key stops the Job early."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 from attrs import fields_dict

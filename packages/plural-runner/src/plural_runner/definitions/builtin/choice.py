@@ -68,7 +68,7 @@ def _labels_of(options: tuple[str | bool | int, ...]) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _mentions(labels: tuple[str, ...]) -> re.Pattern[str]:
-    """The longest option comes first, so that "not approved" is neither "approved" nor its denial."""
+    """The longest comes first, so that the option "not approved" isn't read as a denial."""
     patterns = []
     for label in sorted(labels, key=len, reverse=True):
         pattern = as_whole_words(label)

@@ -1,10 +1,11 @@
 """Cases whose every row names its own fields: JSON Lines, JSON and YAML."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plural.protocol import jsontext, yamlfile
-from plural.protocol.errors import InputError, NotJSONError
+from plural.protocol.errors import InputError, NotJSONError, TooLargeError
 from plural_runner.project.cases.table import Table
 
 
@@ -13,10 +14,12 @@ def read_json_lines(table: Table) -> None:
         for number, line in enumerate(lines, 1):
             if not line.isspace():
                 try:
-                    yield number, jsontext.loads(line.encode())
+                    yield number, jsontext.parse(line.encode(), what="this", limit=sys.maxsize)
+                except TooLargeError as error:
+                    raise table.fault(number, str(error)) from None
                 except NotJSONError as error:
-                    cause = str(error).partition(": line ")[0].removesuffix(")")
-                    problem = f"this {cause}). Write each case as one JSON object on one line."
+                    cause = str(error).partition(": line ")[0].removesuffix(").")
+                    problem = f"{cause}). Write each case as one JSON object on one line."
                     raise table.fault(number, problem) from None
 
     table.unit = "line"
@@ -28,10 +31,10 @@ def read_json(table: Table) -> None:
     table.unit = "case"
     with table.text() as file:
         try:
-            document = jsontext.loads(file.read().encode())
+            document = jsontext.parse(file.read().encode(), what=table.shown, limit=sys.maxsize)
         except NotJSONError as error:
             raise InputError(
-                f"{table.shown} {error}. Correct it there, or name the file .jsonl if it has "
+                f"{error} Correct it there, or name the file .jsonl if it has "
                 "one case on each line."
             ) from None
     _add(table, enumerate(_the_list(table, document)[1], 1))

@@ -94,6 +94,9 @@ def _rows(table: Table, lines: Iterable[str], header: Header) -> Iterator[tuple[
                 all_longer = all_longer and len(row) > width and not any(row[width:])
                 yield number, row
     except csv.Error as error:
+        if "limit" in str(error):
+            problem = "a cell is over 8 MiB. Close its quotes, or send long material as a file."
+            raise table.fault(number + 1, problem) from None
         raise table.fault(
             number + 1,
             f"its quotes don't pair up ({error}). Put a cell that holds quotes in quotes, "
