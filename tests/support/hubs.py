@@ -1,11 +1,17 @@
 """Real hubs for tests: in this process on a thread, or as `plural hub serve`."""
 
+import asyncio
 import contextlib
+import html
 import http.client
 import json
+import os
+import re
 import subprocess
-from urllib.parse import urlsplit
+from unittest import mock
+from urllib.parse import urlencode, urlsplit
 
+from plural_runner.hub import recorder
 from plural_runner.hub.app import application
 from plural_runner.hub.database import Database
 from plural_runner.hub.gateway.service import Gateway
@@ -48,6 +54,52 @@ class RunningHub:
     def api(self, method, path, body=None, *, key=None):
         headers = {"Authorization": f"Bearer {key or self.owner}"}
         return request(self.url + path, method, body, headers)
+
+    def write(self, *traces, key=None):
+        return self.api("POST", "/api/v1/traces", {"traces": traces}, key=key).json
+
+    def trace_ids(self, query="", *, key=None):
+        listed = self.api("GET", f"/api/v1/traces?{query}", key=key).json
+        return [each["trace_id"] for each in listed["traces"]]
+
+    def record(self, job):
+        """Record a `MadeUpJob`."""
+        with mock.patch.dict(os.environ, self.env):
+            return asyncio.run(recorder.record(job.folder))
+
+    def visitor(self, key=None):
+        visitor = Visitor(self.url)
+        assert visitor.sign_in(key or self.owner).status == 303
+        return visitor
+
+
+class Visitor:
+    """As much of a browser as keeps a cookie and sends a form."""
+
+    def __init__(self, url):
+        self.url, self.cookie = url, ""
+
+    def request(self, path, method="GET", body=None, headers=None):
+        reply = request(self.url + path, method, body, {"Cookie": self.cookie, **(headers or {})})
+        self.cookie = reply.headers.get("Set-Cookie", self.cookie).partition(";")[0]
+        return reply
+
+    def submit(self, path, headers=None, **fields):
+        token = re.search(r'name="token" value="(\w+)"', self.request("/sign-in").text)[1]
+        return self.request(path, "POST", urlencode({"token": token, **fields}).encode(), headers)
+
+    def sign_in(self, key, **fields):
+        return self.submit("/sign-in", key=key, **fields)
+
+    def read(self, path):
+        """Return the text that a page shows."""
+        reply = self.request(path)
+        assert reply.status == 200, reply.text
+        return text_of(reply.text)
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("<body>")[2])).split())
 
 
 @contextlib.contextmanager

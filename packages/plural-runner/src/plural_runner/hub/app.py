@@ -1,6 +1,6 @@
 """The hub's one application, and the checks that every request passes before its handler.
 
-In order: the Host, then the key or session, then its role, then its project.
+In order: the Host, a form's origin, the key or session, its role, and its project.
 """
 
 import contextlib
@@ -19,12 +19,14 @@ from plural.protocol.errors import FieldError, InputError, TooLargeError
 from plural.protocol.text import one_line
 from plural_runner.hub import api
 from plural_runner.hub.gateway import routes as gateway_routes
+from plural_runner.hub.pages import routes as page_routes
+from plural_runner.hub.pages import signing_in
 from plural_runner.hub.refusals import RefusalError
 from plural_runner.hub.routing import Call, Hub, Route, reply
 from plural_runner.hub.settings import host_in, is_ours
 from plural_runner.hub.store import keys
 
-ROUTES: list[Route] = [*api.ROUTES, *gateway_routes.ROUTES]
+ROUTES: list[Route] = [*api.ROUTES, *gateway_routes.ROUTES, *page_routes.ROUTES]
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -67,6 +69,8 @@ class _Door:
         call = Call(self._hub, request)
         try:
             self._check_address(route, request)
+            if route.page and request.method == "POST":
+                signing_in.check_origin(call)
             if route.roles != "no key":
                 call = Call(self._hub, request, await _identify(route, call))
                 _authorize(route, call)
@@ -106,6 +110,8 @@ class _Door:
 
 
 async def _identify(route: Route, call: Call) -> keys.Key:
+    if route.page:
+        return await signing_in.identify(call)
     if not call.bearer:
         raise RefusalError(401, "Send an API key, as Authorization: Bearer KEY.")
     if key := await call.database.read(keys.find, call.bearer):
@@ -134,4 +140,6 @@ def _status(error: InputError) -> int:
 
 
 def _refuse(route: Route, call: Call, status: int, message: str) -> Response:
+    if route.page:
+        return page_routes.refusal(call, status, message)
     return reply({"error": message}, status)

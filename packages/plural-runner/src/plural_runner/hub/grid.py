@@ -69,6 +69,13 @@ class Grid:
             for row in range(offset, min(offset + limit, len(self.tasks)))
         ]
 
+    def cells(self, tasks: list[str], places: Sequence[int]) -> list[tuple[str, list[Cell | None]]]:
+        wanted = set(tasks)
+        rows = {task: row for row, task in enumerate(self.tasks) if task in wanted}
+        return [
+            (task, [_cell(self.columns[each], rows[task]) for each in places]) for task in tasks
+        ]
+
     def compare(self, a: int, b: int) -> Comparison | None:
         names = dict(zip(self.tasks, self.tasks, strict=True))
         return compare(_sheet(self.columns[a], names), _sheet(self.columns[b], names))

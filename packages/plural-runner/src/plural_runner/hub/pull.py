@@ -93,7 +93,8 @@ def _check_secret(root: Path, name: str, secret: str) -> None:
     fix = "Nothing was written. Ask its vendor to change agent.signing_key and register again."
     if not secret.endswith(SECRET_SUFFIX):
         raise InputError(
-            f'Agent "{name}" names the secret {secret}, which doesn\'t end in {SECRET_SUFFIX}.\n{fix}'
+            f'Agent "{name}" names the secret {secret}, which doesn\'t end in {SECRET_SUFFIX}.'
+            f"\n{fix}"
         )
     for other in agent_names(root):
         file = yaml_file(root, "agent", other)

@@ -9,6 +9,7 @@ import uvloop
 
 from plural_runner import serving
 from plural_runner.hub.app import application
+from plural_runner.hub.pages import rendering
 from plural_runner.hub.routing import Hub
 
 GRACE_SECONDS = 10
@@ -20,6 +21,7 @@ def serve(hub: Hub, beside: Callable[[str], Coroutine[Any, Any, None]]) -> None:
     tls = serving.tls_context(settings.tls_cert, settings.tls_key)
     listen = serving.Listen.parse(settings.listen)
     app = application(hub)
+    rendering.warm_up()
     listener = listen.bind()
     url = settings.public_url or listen.url(listener, tls=tls is not None)
 

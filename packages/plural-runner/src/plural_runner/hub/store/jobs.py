@@ -98,7 +98,7 @@ def _add_trials(connection: Connection, job: StoredJob, update: Update) -> None:
     planned = sa.select(tasks.c.name, tasks.c.position).where(
         tasks.c.job == job.row, tasks.c.name.in_({each.trial.task for each in update.trials})
     )
-    positions = {name: position for name, position in connection.execute(planned)}
+    positions = dict(connection.execute(planned).all())
     rows, documents = [], []
     for trial_id, record in latest.items():
         trial, number = record.trial, number_in(job.record, trial_id)

@@ -123,7 +123,7 @@ def count(connection: Connection, selection: Selection) -> int:
 
 def counts_by_agent(connection: Connection, project: str) -> dict[str, int]:
     query = sa.select(traces.c.agent, sa.func.count()).where(traces.c.project == project)
-    return {agent: n for agent, n in connection.execute(query.group_by(traces.c.agent))}
+    return dict(connection.execute(query.group_by(traces.c.agent)).all())
 
 
 def prune(connection: Connection, selection: Selection, *, limit: int) -> int:
