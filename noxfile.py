@@ -125,3 +125,18 @@ def workflow(session):
     """Lint the GitHub Actions workflow in the docs. Needs actionlint."""
     install(session, "test")
     session.run("pytest", "-q", "-m", "system", "tests/runner/test_workflow.py")
+
+
+@nox.session(default=False)
+def sandbox(session):
+    """The Runtimes' shared suite and the sandbox's own tests. Needs bubblewrap."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", "-k", "sandbox", "tests/runtimes")
+
+
+@nox.session(default=False)
+def ray(session):
+    """The same on a two-node Ray cluster, in a network namespace that has only loopback."""
+    install(session, "test", also=["ray"])
+    pytest = ["python", "-m", "pytest", "-q", "-m", "system", "-k", "cluster", "tests/runtimes"]
+    session.run("tests/runtimes/loopback-only", *pytest, external=True)

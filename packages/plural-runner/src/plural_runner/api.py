@@ -11,6 +11,7 @@ from plural.protocol.errors import FieldError, InputError
 from plural_runner.blocking import run_blocking
 from plural_runner.definitions import fields, root
 from plural_runner.definitions.agent import Agent
+from plural_runner.definitions.environment import Runtime
 from plural_runner.definitions.task import Benchmark, Task
 from plural_runner.episode.address import Address, AddressOptions
 from plural_runner.job import work as job_work
@@ -46,6 +47,7 @@ class Job:
         retries: Further starts for a Trial whose start failed in passing.
         limit: Run only the first so many Tasks.
         tags: Run only the Tasks that have one of these.
+        runtime: Where Apps and Verifiers run instead, unless their Environment is a sandbox.
 
     The other options are those of `plural run`.
     """
@@ -67,6 +69,7 @@ class Job:
         tls_cert: FilePath | None = None,
         tls_key: FilePath | None = None,
         tls_self_signed: bool = False,
+        runtime: Runtime | None = None,
         record: bool = False,
         observer: Observer | None = None,
     ) -> None:
@@ -94,6 +97,7 @@ class Job:
             retries=retries,
             transport=transport,
             address=address,
+            runtime=runtime,
         )
 
     def run(self) -> JobResult:

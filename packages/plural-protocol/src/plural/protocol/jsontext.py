@@ -78,16 +78,21 @@ def dumps(
     value: Any, *, default: Callable[[Any], Any] | None = None, indent: bool = False
 ) -> bytes:
     """Write compact UTF-8 JSON. *default* turns a value of another type into a plain one."""
-    option = orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)
+    option = orjson.OPT_INDENT_2 if indent else 0
+    try:
+        return orjson.dumps(value, default, option)
+    except orjson.JSONEncodeError:
+        # Allowing keys that aren't text doubles the time, so it waits until it may be needed.
+        option |= orjson.OPT_NON_STR_KEYS
     try:
         return orjson.dumps(value, default, option)
     except orjson.JSONEncodeError as error:
         if "64-bit" not in str(error):
             raise NotJSONError(f"can't be written as JSON ({error})") from None
-    return _dumps_long_numbers(value, default, indent)
+    return _dumps_long_numbers(value, default, option)
 
 
-def _dumps_long_numbers(value: Any, default: Callable[[Any], Any] | None, indent: bool) -> bytes:
+def _dumps_long_numbers(value: Any, default: Callable[[Any], Any] | None, option: int) -> bytes:
     def spelled(part: Any) -> Any:
         if isinstance(part, dict):
             return {str(k) if type(k) is int else k: spelled(v) for k, v in part.items()}
@@ -95,7 +100,6 @@ def _dumps_long_numbers(value: Any, default: Callable[[Any], Any] | None, indent
             return [spelled(item) for item in part]
         return orjson.Fragment(str(part)) if type(part) is int else part
 
-    option = orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)
     try:
         return orjson.dumps(spelled(value), default and (lambda x: spelled(default(x))), option)
     except (orjson.JSONEncodeError, RecursionError, ValueError) as error:

@@ -1,6 +1,7 @@
 """What the commands that run Trials share: their options, progress and Ctrl-C."""
 
 import contextlib
+import functools
 import signal
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -45,21 +46,42 @@ _SENDING = [
     click.option("--tls-cert", type=_FILE, help="The certificate to serve episodes with."),
     click.option("--tls-key", type=_FILE, help="Its private key."),
     click.option("--tls-self-signed", is_flag=True, help="Make a certificate for this Job alone."),
+]
+_SCORING = [
+    click.option(
+        "--runtime",
+        type=click.Choice(["local", "ray"]),
+        help="Run Apps and Verifiers here, unless their Environment is a sandbox.",
+    ),
+    click.option("--ray-address", metavar="HOST:PORT", help="The cluster, for --runtime ray."),
     click.option(
         "--record", is_flag=True, help="Also record the Job on the hub at PLURAL_API_URL."
     ),
 ]
 
 
+def scoring_options(command: F) -> F:
+    """Add the options of any Job, even one that calls no agent. Pass them through `given`."""
+    return functools.reduce(lambda inner, option: option(inner), reversed(_SCORING), command)
+
+
 def sending_options(command: F) -> F:
-    """Add the options that `Job` takes under the same names. Pass them through `given`."""
-    for option in reversed(_SENDING):
-        command = option(command)
-    return command
+    """Add those, and the options of a Job that sends episodes."""
+    command = scoring_options(command)
+    return functools.reduce(lambda inner, option: option(inner), reversed(_SENDING), command)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    """Return the keyword arguments for `Job`."""
+    from plural_runner.definitions.environment import Runtime
+
+    chosen = {name: value for name, value in options.items() if value is not None}
+    provider, address = chosen.pop("runtime", None), chosen.pop("ray_address", None)
+    if address and provider != "ray":
+        raise click.UsageError("--ray-address goes with --runtime ray.")
+    if provider:
+        chosen["runtime"] = Runtime.ray(address=address) if provider == "ray" else Runtime.local()
+    return chosen
 
 
 @contextlib.contextmanager

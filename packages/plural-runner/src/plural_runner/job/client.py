@@ -35,10 +35,7 @@ class ServiceClient:
             ssl=outgoing.trusting(external.ca_file) if external.ca_file else True,
         )
         self._posts = self._session()
-        # An upgrade has no option against redirects, so its session stops at the first one.
-        no_redirects = aiohttp.TraceConfig()
-        no_redirects.on_request_redirect.append(_refuse_redirect)
-        self._upgrades = self._session(no_redirects)
+        self._upgrades = self._session(outgoing.refusing_redirects())
 
     def _session(self, *traces: aiohttp.TraceConfig) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
@@ -137,11 +134,3 @@ class ServiceClient:
 
 def _spelled(key: bytes) -> str:
     return base64.b64encode(key).decode()
-
-
-async def _refuse_redirect(
-    _: aiohttp.ClientSession, __: object, redirect: aiohttp.TraceRequestRedirectParams
-) -> None:
-    response = redirect.response
-    response.close()
-    raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)

@@ -71,7 +71,9 @@ class Engine:
         self._stack.push_async_callback(self._judges.close)
         workers = self.workers
         for runtime, program in self._exam.programs.items():
-            workers[runtime] = providers.start(runtime, program, secrets=secrets, log=log)
+            workers[runtime] = providers.start(
+                runtime, program, secrets=secrets, log=log, override=self._options.runtime
+            )
             self._stack.push_async_callback(workers[runtime].stop)
         address.open(self._desk)
         self._stack.push_async_callback(address.close)

@@ -8,6 +8,7 @@ from attrs import field, frozen
 
 from plural.protocol.errors import FieldError
 from plural_runner.definitions import fields
+from plural_runner.definitions.environment import Runtime
 from plural_runner.episode.address import AddressOptions
 from plural_runner.results.folder import JobFolder
 from plural_runner.results.records import JobRecord, Trial
@@ -25,6 +26,8 @@ class Options:
     retries: int = field(default=DEFAULT_RETRIES, validator=fields.between(0, 100))
     transport: Transport = "auto"
     address: AddressOptions = AddressOptions()
+    # Takes the place of every Environment's own, unless that is a sandbox.
+    runtime: Runtime | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.transport not in get_args(Transport):

@@ -125,6 +125,8 @@ class Exam:
                 )
         except InputError as error:
             raise InputError(f'Task "{task.name}": {error}') from None
+        if (runtime := task.environment.runtime).provider == "sandbox":
+            self.programs[runtime].keys[task.name] = task.expected
         episode_hash = hashlib.sha256(met).hexdigest()[:32]
         scoring = self._scoring.get((id(stage), task.verifiers)) or self._verifiers(task, stage)
         record = TaskRecord(

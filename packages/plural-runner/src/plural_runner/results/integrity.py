@@ -59,7 +59,7 @@ class Comparison:
         observed = self._observed
         calls = [call for step in self._steps for call in step.tool_calls or ()]
         traced = Counter(action_called(call, observed.offered) for call in calls)
-        claimed = Counter(action_called(call, observed.offered) for call in filter(_ran, calls))
+        claimed = Counter(action_called(call, observed.offered) for call in filter(ran, calls))
         seen = Counter(action.name for action in observed.actions)
         carried_out = Counter(action.name for action in observed.actions if not action.refused)
         gap = self._why_partial() or self._why_subagents_unseen()
@@ -133,7 +133,7 @@ class Comparison:
         self.not_checked.append(Finding(code, f"Not checked: {reason}."))
 
 
-def _ran(call: atif.ToolCall) -> bool:
+def ran(call: atif.ToolCall) -> bool:
     """A call marked as not known to have run may account for an action, but claims none."""
     ours = (call.extra or {}).get("plural")
     return not (isinstance(ours, dict) and ours.get("executed") is False)
