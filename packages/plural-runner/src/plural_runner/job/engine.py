@@ -114,7 +114,8 @@ class Engine:
             )
             tasks = [planned.record for planned in work.tasks]
             result = summary.summarize(work.job, tasks, trials, writer.folder.path, status)
-            writer.summary(result.overview())
+            # Without the folder's own path, since the folder may move.
+            writer.summary({**result.overview(), "directory": None})
         return result
 
     async def _send_all(
