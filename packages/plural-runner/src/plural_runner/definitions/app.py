@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar, dataclass_transform, overload
 
+from plural_runner.definitions.copies import fresh_copy
+
 
 class ActionError(Exception):
     """Raise this in an action when the agent made a mistake.
@@ -31,7 +33,7 @@ class State:
             if isinstance(default, dataclasses.Field):
                 factories[name] = copy.copy(default)
             elif type(default).__hash__ is None and "ClassVar" not in str(annotation):
-                fresh = functools.partial(copy.deepcopy, default)
+                fresh = functools.partial(fresh_copy, default)
                 factories[name] = dataclasses.field(default_factory=fresh)
                 setattr(cls, name, copy.copy(factories[name]))
         dataclasses.dataclass(cls, kw_only=True)

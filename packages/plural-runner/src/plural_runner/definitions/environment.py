@@ -32,19 +32,65 @@ class Limits:
 
 @frozen(kw_only=True)
 class Runtime:
-    """Where Apps and Verifiers run."""
+    """Where Apps and Verifiers run. Make one with `local`, `sandbox` or `ray`."""
 
-    provider: Literal["local"] = "local"
+    provider: Literal["local", "sandbox", "ray"] = "local"
     env: tuple[str, ...] = field(default=(), converter=fields.texts)
+    memory_mb: int | None = field(default=None, validator=fields.between(64, 10**8))
+    network: bool | None = None
+    processes: int | None = field(default=None, validator=fields.between(8, 10**6))
+    cpus: float | None = field(default=None, validator=fields.between(0.01, 10**4))
+    address: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.provider not in ("local", "sandbox", "ray"):
+            raise FieldError('must be "local", "sandbox" or "ray".', ("provider",))
+        for name in ("network", "processes"):
+            if self.provider != "sandbox" and getattr(self, name) is not None:
+                raise FieldError("holds only in a sandbox. Set provider to sandbox.", (name,))
+        if not isinstance(self.network, bool | None):
+            raise FieldError("must be true or false.", ("network",))
 
     @classmethod
-    def local(cls, *, env: Iterable[str] = ()) -> "Runtime":
-        """Worker processes on this machine.
+    def local(cls, *, env: Iterable[str] = (), memory_mb: int | None = None) -> "Runtime":
+        """Worker processes on this machine, each with up to *memory_mb* for all of its Trials.
 
         They get the Job's environment variables without its signing and API keys. *env* names
         the ones that an App needs all the same.
         """
-        return cls(env=env)
+        return cls(env=env, memory_mb=memory_mb)
+
+    @classmethod
+    def sandbox(
+        cls,
+        *,
+        network: bool = False,
+        memory_mb: int | None = None,
+        processes: int | None = None,
+        env: Iterable[str] = (),
+    ) -> "Runtime":
+        """A bubblewrap sandbox for each Trial's Apps. Verifiers run outside it.
+
+        Of the Job's environment variables it gets only those that *env* names.
+        """
+        return cls(
+            provider="sandbox", network=network, memory_mb=memory_mb, processes=processes, env=env
+        )
+
+    @classmethod
+    def ray(
+        cls,
+        *,
+        address: str | None = None,
+        cpus: float | None = None,
+        memory_mb: int | None = None,
+        env: Iterable[str] = (),
+    ) -> "Runtime":
+        """Workers on a running Ray cluster, each of which reserves *cpus* and *memory_mb*.
+
+        Of the Job's environment variables they get only those that *env* names.
+        """
+        return cls(provider="ray", address=address, cpus=cpus, memory_mb=memory_mb, env=env)
 
 
 def _apps(given: Iterable[App[Any]]) -> tuple[App[Any], ...]:

@@ -7,43 +7,28 @@ doesn't. Installed libraries count by name only, and files that the code opens d
 
 import ast
 import contextlib
-import dis
 import enum
 import functools
 import hashlib
 import inspect
 import linecache
 import re
-import sys
-import sysconfig
 from collections.abc import Iterator
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, get_args
 
 import orjson
 
+from plural_runner.definitions.code import is_theirs, names_in, their_source
 from plural_runner.definitions.root import project_root
 
-_NOT_THEIRS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-)
 _ONLY_PLAIN = (
     orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_SUBCLASS
     | orjson.OPT_PASSTHROUGH_DATETIME
 )
 _VALUE_MODULES = ("builtins", "datetime", "decimal", "fractions", "uuid")
-
-
-def is_theirs(module_name: str | None) -> bool:
-    """Say whether a module is the team's own, rather than Python's, a library's or Plural's."""
-    top = (module_name or "").partition(".")[0]
-    if top in ("plural", "plural_runner") or top in sys.stdlib_module_names:
-        return False
-    file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
-    return not file.startswith(_NOT_THEIRS) and "site-packages" not in file
 
 
 class Fingerprints:
@@ -110,9 +95,8 @@ class Fingerprints:
         elif get_args(value):
             yield self.of(get_args(value))
         elif hasattr(kind, "__attrs_attrs__"):
-            yield self.of(
-                {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
-            )
+            hashed = [f.name for f in kind.__attrs_attrs__ if f.metadata.get("hashed", True)]
+            yield self.of({name: getattr(value, name) for name in hashed})
         elif is_theirs(kind.__module__) or kind.__module__ == "types":
             slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
             yield self.of((getattr(value, "__dict__", None), slots))
@@ -142,13 +126,18 @@ class Fingerprints:
         yield self.of((function.__defaults__, function.__kwdefaults__))
         hints = function.__annotations__.items()
         yield self.of([hint for name, hint in hints if name != "return"])
+        names = names_in(code)
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):
-                yield self.of(cell.cell_contents)
-        read, attributes = _names_in(code)
-        for name in read:
+                yield from self._reached(cell.cell_contents, names.used, set())
+        for name in names.read:
             if name in function.__globals__:
-                yield from self._reached(function.__globals__[name], attributes, set())
+                yield from self._reached(function.__globals__[name], names.used, set())
+        for module in names.imported:
+            # It may not have been imported yet, so its whole text counts.
+            if source := their_source(module, function.__globals__.get("__package__")):
+                with contextlib.suppress(SyntaxError, ValueError):
+                    yield _spelled(ast.parse(source.read_bytes()))
 
     def _reached(self, value: Any, attributes: list[str], seen: set[str]) -> Iterator[str]:
         """Of one of the team's modules, count only the attributes that the function names."""
@@ -198,16 +187,3 @@ def _spelled(node: Any) -> str:
     if isinstance(node, list):
         return f"[{','.join(map(_spelled, node))}]"
     return ascii(node)
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
-    """Return the globals that *code* reads and every name that it uses, nested code included."""
-    read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    used = set(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            inner_read, inner_used = _names_in(constant)
-            read.update(inner_read)
-            used.update(inner_used)
-    return sorted(read - {"__file__", "__name__"}), sorted(used)

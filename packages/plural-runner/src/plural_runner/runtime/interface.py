@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from plural_runner.definitions.app import App
 from plural_runner.definitions.verifier import Check
@@ -42,6 +42,8 @@ class Program:
 
     apps: list[tuple[App[Any], ...]]
     checks: list[Check]
+    # Answer keys by Task. They never travel: a sandbox refuses an App that holds one.
+    keys: dict[str, Any] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -81,8 +83,10 @@ class Host(Protocol):
 
     first_observation: Any
     terminated: bool
-    # What the Apps have printed.
-    output: str
+
+    @property
+    def output(self) -> str:
+        """What the Apps have printed."""
 
     async def act(self, name: str, arguments: dict[str, Any]) -> Acted: ...
 

@@ -1,10 +1,11 @@
 """A few reused workers, shared by all of a Job's Trials."""
 
 import asyncio
+import functools
 import itertools
-import os
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from plural.protocol.errors import InputError
 from plural_runner.runtime.interface import (
@@ -16,118 +17,171 @@ from plural_runner.runtime.interface import (
     Setup,
     Snapshot,
 )
-from plural_runner.runtime.process import WorkerProcess
+from plural_runner.runtime.printed import Printed
+from plural_runner.runtime.process import Listener, Process
 from plural_runner.runtime.proxy import Worker
-from plural_runner.runtime.worker.output import LIMIT_CHARS
 
-MOST_WORKERS = 8
+_MOST_ALONE = 8
 # Quick checks are cheapest batched on one worker; they spread once it has been busy this long.
 _SPREAD_AFTER_SECONDS = 0.05
+# A worker that takes longer to start, as on a full cluster, is passed over until it has.
+_STARTING_SECONDS = 5
+
+_keys = itertools.count(1)
+
+
+class Launch(Protocol):
+    def __call__(self, listener: Listener, *, alone: bool) -> Process: ...
+
+
+class Crew:
+    """Keeps track of workers, so that none is left running."""
+
+    def __init__(self) -> None:
+        self._workers: set[Worker] = set()
+
+    def add(self, worker: Worker) -> Worker:
+        self._workers.add(worker)
+        worker.gone.add_done_callback(lambda _: self._workers.discard(worker))
+        return worker
+
+    async def stop(self) -> None:
+        for worker in self._workers:
+            worker.end()
+        if self._workers:
+            await asyncio.wait([worker.gone for worker in self._workers])
 
 
 class Pool:
-    def __init__(self, launch: Callable[[], WorkerProcess], program: dict[str, Any]) -> None:
-        self._launch, self._program = launch, program
-        self._size = min(os.cpu_count() or 1, MOST_WORKERS)
+    def __init__(
+        self, launch: Launch, program: dict[str, Any], *, size: int, log: Path | None
+    ) -> None:
+        self._launch, self._program, self._size, self._log = launch, program, size, log
         self._shared: list[Worker] = []
-        self._all: set[Worker] = set()
-        self._alone = asyncio.Semaphore(MOST_WORKERS)
-        self._keys = itertools.count(1)
+        self._crew = Crew()
+        self._alone = asyncio.Semaphore(_MOST_ALONE)
         self._first = self._pick(spread=False)
 
     async def ready(self) -> None:
         try:
-            await self._first.loaded
-        except RuntimeFaultError as fault:
+            await asyncio.shield(self._first.loaded)
+        except (RuntimeFaultError, DisplacedError) as fault:
             raise InputError(
                 f"A worker process can't run this Job's Apps and Verifiers. {fault}\n"
                 "Workers import their modules again, without signing and API keys; "
                 "pass a key that they need with the Runtime's env."
             ) from None
 
-    async def open(self, setup: Setup, *, alone: bool) -> "PooledHost":
-        worker, leave = await self._join(alone=alone, spread=True)
-        host = PooledHost(worker, next(self._keys), setup.call_seconds, leave)
-        try:
-            await host.reset(setup)
-        except BaseException:
-            host.release()
-            raise
+    async def open(self, setup: Setup, *, alone: bool) -> "WorkerHost":
+        host = WorkerHost(await self._join(alone=alone, spread=True), setup.call_seconds)
+        await host.reset(setup)
         return host
 
     async def check(
         self, check: int, episode: dict[str, Any], base: Blob | None, seconds: float
     ) -> Checked:
+        value, output = await self.run("check", [check, episode], "The check", base, seconds)
+        return Checked(value[0], value[1], value[2], output)
+
+    async def run(
+        self, op: str, payload: Any, what: str, blob: Blob | None, seconds: float
+    ) -> tuple[Any, str]:
+        """Make a call that is safe to repeat, and return its value and what it printed."""
         alone = False
         while True:
+            printed = Printed()
             try:
-                worker, leave = await self._join(alone=alone, spread=False)
+                worker, key = await self._join(alone=alone, spread=False), next(_keys)
+                worker.logs.by_key[key] = printed
                 try:
-                    (score, evidence, metrics), output = await worker.call(
-                        "check", 0, [check, episode], what="The check", seconds=seconds, blob=base
-                    )
+                    call = worker.call(op, key, payload, what=what, seconds=seconds, blob=blob)
+                    return await call, str(printed)
                 finally:
-                    leave()
-                return Checked(score, evidence, metrics, output)
+                    del worker.logs.by_key[key]
+                    worker.leave()
+            except RuntimeFaultError as fault:
+                raise RuntimeFaultError(str(fault), str(printed)) from None
             except DisplacedError as lost:
                 if alone:
-                    raise RuntimeFaultError(f"The check failed: {lost}.") from None
+                    raise RuntimeFaultError(f"{what} failed: {lost}.") from None
                 alone = True
 
     async def stop(self) -> None:
-        for worker in list(self._all):
-            worker.end()
+        await self._crew.stop()
 
-    async def _join(self, *, alone: bool, spread: bool) -> tuple[Worker, Callable[[], None]]:
-        """Return a worker that has loaded the program, and the way to leave it."""
-        if alone:
-            await self._alone.acquire()
-            worker = self._start()
-            leave: Callable[[], None] = worker.end
-            worker.on_lost.append(self._alone.release)
-        else:
-            worker = self._pick(spread)
+    async def _join(self, *, alone: bool, spread: bool) -> Worker:
+        """Return a worker that has loaded the program. The caller must leave it."""
+        while True:
+            worker = await self._start_alone() if alone else self._pick(spread)
             worker.users += 1
-            leave = worker.leave
-        try:
-            if not worker.loaded.done():
-                await asyncio.shield(worker.loaded)
-            worker.loaded.result()
-        except BaseException:
-            leave()
-            raise
-        return worker, leave
+            try:
+                if not worker.loaded.done():
+                    await asyncio.wait([worker.loaded], timeout=None if alone else 1)
+                if worker.loaded.done():
+                    worker.loaded.result()
+                    return worker
+            except BaseException:
+                worker.leave()
+                raise
+            worker.leave()
 
     def _pick(self, spread: bool) -> Worker:
+        if self._shared and not spread:
+            first = self._shared[0]
+            if not (first.lost or first.retired) and first.busy_for() < _SPREAD_AFTER_SECONDS:
+                return first
         self._shared = [worker for worker in self._shared if not (worker.lost or worker.retired)]
         well = [worker for worker in self._shared if not worker.stalled]
-        if well and not spread and well[0].busy_for() < _SPREAD_AFTER_SECONDS:
-            return well[0]
-        idlest = min(well, key=lambda worker: worker.users, default=None)
+        prompt = [w for w in well if w.loaded.done() or w.busy_for() < _STARTING_SECONDS]
+        idlest = min(prompt or well, key=lambda worker: worker.users, default=None)
         if idlest is None or (idlest.users and len(well) < self._size and well[0].loaded.done()):
-            self._shared.append(self._start())
+            self._shared.append(self._start(alone=False))
             return self._shared[-1]
         return idlest
 
-    def _start(self) -> Worker:
-        worker = Worker(self._launch(), self._program)
-        self._all.add(worker)
-        worker.on_lost.append(lambda: self._all.discard(worker))
+    async def _start_alone(self) -> Worker:
+        await self._alone.acquire()
+        try:
+            worker = self._start(alone=True)
+        except BaseException:
+            self._alone.release()
+            raise
+        worker.gone.add_done_callback(lambda _: self._alone.release())
         return worker
 
+    def _start(self, *, alone: bool) -> Worker:
+        launch: Callable[[Listener], Process] = functools.partial(self._launch, alone=alone)
+        return self._crew.add(Worker(launch, self._program, log=self._log, exclusive=alone))
 
-class PooledHost:
+
+class WorkerHost:
+    """One Trial's Apps in a worker, which it leaves when it is released."""
+
     first_observation: Any = None
     terminated = False
-    output = ""
 
-    def __init__(self, worker: Worker, key: int, seconds: float, leave: Callable[[], None]) -> None:
-        self._worker, self._key, self._seconds, self._leave = worker, key, seconds, leave
+    def __init__(self, worker: Worker, seconds: float) -> None:
+        self._worker, self._key, self._seconds = worker, next(_keys), seconds
+        self._printed = worker.logs.by_key[self._key] = Printed()
+
+    @property
+    def output(self) -> str:
+        return str(self._printed)
 
     async def reset(self, setup: Setup) -> None:
-        self.first_observation, self.terminated = await self._call(
-            "open", [setup.apps, setup.task], "The App's reset", setup.initial_state
-        )
+        """Release the host if this fails."""
+        try:
+            task = setup.task
+            if task["files"]:
+                task = task | {"files": await self._worker.process.place(task["files"])}
+            self.first_observation, self.terminated = await self._call(
+                "open", [setup.apps, task], "The App's reset", setup.initial_state
+            )
+        except BaseException as error:
+            self.release()
+            if isinstance(error, RuntimeFaultError):
+                error.output = self.output
+            raise
 
     async def act(self, name: str, arguments: dict[str, Any]) -> Acted:
         return Acted(*await self._call("act", [name, arguments], f'Action "{name}"'))
@@ -136,13 +190,11 @@ class PooledHost:
         return Snapshot(*await self._call("snapshot", None, "Reading the State", base))
 
     def release(self) -> None:
+        del self._worker.logs.by_key[self._key]
         self._worker.tell("release", self._key)
-        self._leave()
+        self._worker.leave()
 
-    async def _call(self, op: str, payload: Any, what: str, blob: Blob | None = None) -> Any:
-        value, output = await self._worker.call(
+    def _call(self, op: str, payload: Any, what: str, blob: Blob | None = None) -> Any:
+        return self._worker.call(
             op, self._key, payload, what=what, seconds=self._seconds, blob=blob
         )
-        if output:
-            self.output = (self.output + output)[-LIMIT_CHARS:]
-        return value

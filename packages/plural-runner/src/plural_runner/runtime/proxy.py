@@ -1,60 +1,78 @@
-"""The Job's end of one worker: make calls, time them, and decide whose fault a lost worker is."""
+"""The Job's end of one worker: make calls, time them, and decide whose fault a failure is.
+
+A call is blamed only where no other Trial can have caused its failure. Otherwise it is a suspect,
+and runs again in a worker of its own.
+"""
 
 import asyncio
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from plural.protocol import jsontext
+from plural.protocol.errors import InputError
+from plural.protocol.text import shorten
 from plural_runner.runtime.interface import Blob, DisplacedError, RuntimeFaultError
-from plural_runner.runtime.process import WorkerProcess
+from plural_runner.runtime.printed import Logs
+from plural_runner.runtime.process import Ending, Listener, Process
 
 _LOAD_SECONDS = 600
 _WATCH_SECONDS = 0.1
 # A worker that can't answer a ping in this time has a call that holds the interpreter's lock.
 _STALL_SECONDS = 2
+# A worker that uses this share of a core is computing, so its calls slow each other down.
+_COMPUTING = 0.05
 _BLOBS_KEPT = 8
-
-# A call's value, and what it printed.
-Result = tuple[Any, str]
+_FAULT_CHARS = 4000
 
 
 class _Call(NamedTuple):
-    result: "asyncio.Future[Result]"
+    result: "asyncio.Future[Any]"
+    key: int
     what: str
     started: float
     seconds: float
 
 
-class Worker(asyncio.Protocol):
-    def __init__(self, process: WorkerProcess, program: dict[str, Any]) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._process = process
-        self._transport: asyncio.WriteTransport | None = None
+class Worker:
+    """An *exclusive* one serves a single Trial or check."""
+
+    def __init__(
+        self,
+        launch: Callable[[Listener], Process],
+        program: dict[str, Any],
+        *,
+        log: Path | None,
+        exclusive: bool,
+    ) -> None:
+        self._loop, self._exclusive = asyncio.get_running_loop(), exclusive
         self._outbox: list[bytes] = []
         self._partial = bytearray()
         self._numbers = itertools.count(1)
         self._calls: dict[int, _Call] = {}
         self._blobs: dict[str, None] = {}
+        # The number of the ping that is out, and when it was sent.
         self._ping: tuple[int, float] | None = None
-        self._answered_ping_at = 0.0
-        self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch)
+        # When the last answered ping was sent, and the processor time used by then.
+        self._answered_ping_at = self._processor_seconds = 0.0
+        self._computing = False
+        self._ending: Ending | None = None
+        self.logs = Logs(log)
         # The Trials and checks that depend on this worker.
         self.users = 0
         # It has a stuck thread, so it takes no more users and ends after its last.
-        self.retired = False
-        self.lost: str | None = None
-        self.on_lost: list[Callable[[], None]] = []
+        self.retired = self.lost = False
+        # Done once none of its processes is left.
+        self.gone: asyncio.Future[None] = self._loop.create_future()
+        try:
+            self.process = launch(self)
+        except OSError as error:
+            raise RuntimeFaultError(f"A worker process can't start: {error}.") from None
+        self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch)
         self.loaded = self.call("load", 0, program, what="Loading", seconds=_LOAD_SECONDS)
-        self.loaded.add_done_callback(lambda done: done.cancelled() or done.exception())
-        # Sent at once if it fits, so that the worker loads while the Job does its own imports.
-        process.socket.setblocking(False)
-        line = self._outbox.pop()
-        if (sent := process.socket.send(line + b"\n")) <= len(line):
-            self._outbox.append(line[sent:])
-        self._connecting = self._loop.create_task(
-            self._loop.create_unix_connection(lambda: self, sock=process.socket)
-        )
+        self.loaded.add_done_callback(self._end_unless_loaded)
+        self._flush()
 
     @property
     def stalled(self) -> bool:
@@ -73,15 +91,17 @@ class Worker(asyncio.Protocol):
         what: str,
         seconds: float,
         blob: Blob | None = None,
-    ) -> "asyncio.Future[Result]":
+    ) -> "asyncio.Future[Any]":
         """*what* names the call in a fault's message, such as `Action "submit"`."""
+        number, result = next(self._numbers), self._loop.create_future()
+        call = _Call(result, key, what, self._loop.time(), seconds)
         if self.lost:
-            raise DisplacedError(self.lost, suspect=False)
+            self.gone.add_done_callback(lambda _: self._lose(call, was_running=False))
+            return result
         if blob:
             self._share(blob)
-        number, result = next(self._numbers), self._loop.create_future()
         self._send([number, op, key, payload, blob and blob.digest])
-        self._calls[number] = _Call(result, what, self._loop.time(), seconds)
+        self._calls[number] = call
         return result
 
     def tell(self, op: str, key: int, payload: Any = None) -> None:
@@ -89,28 +109,41 @@ class Worker(asyncio.Protocol):
 
     def leave(self) -> None:
         self.users -= 1
-        if self.retired and not self.users:
+        if not self.users and (self.retired or self._exclusive):
             self.end()
 
     def end(self, cause: str | None = None) -> None:
-        """Kill the worker. Its one running call is to blame; among several, each is a suspect."""
-        if self.lost:
-            return
-        ended = self._process.end()
-        self.lost = cause or ended
-        self._watching.cancel()
-        if self._transport:
-            self._transport.abort()
-        calls, self._calls = self._calls.values(), {}
-        for call in calls:
-            if call.result.done():
-                continue
-            if len(calls) == 1 and not self.retired:
-                call.result.set_exception(RuntimeFaultError(f"{call.what} failed: {self.lost}."))
-            else:
-                call.result.set_exception(DisplacedError(self.lost, suspect=True))
-        for notify in self.on_lost:
-            notify()
+        """Kill the worker, and fail its calls once it is known why it ended."""
+        if not self.lost:
+            self.lost = True
+            self._watching.cancel()
+            self._burying = self._loop.create_task(self._bury(cause))
+
+    async def _bury(self, cause: str | None) -> None:
+        try:
+            ending = await self.process.end()
+        except Exception as error:
+            ending = Ending(f"the worker process was lost ({error!r})", "none")
+        self._ending = Ending(cause) if cause else ending
+        for call in self._calls.values():
+            self._lose(call, was_running=True)
+        self._calls.clear()
+        self.gone.set_result(None)
+
+    def _lose(self, call: _Call, *, was_running: bool) -> None:
+        assert self._ending
+        cause, blame = self._ending
+        only_call = was_running and len(self._calls) == 1 and not self.retired
+        if blame == "none":
+            _fail(call, DisplacedError(cause, suspect=False))
+        elif self._exclusive or (only_call and (blame == "call" or not call.key)):
+            _fail(call, RuntimeFaultError(f"{call.what} failed: {cause}."))
+        else:
+            _fail(call, DisplacedError(cause, suspect=was_running))
+
+    def _end_unless_loaded(self, loaded: "asyncio.Future[Any]") -> None:
+        if loaded.cancelled() or loaded.exception():
+            self.end()
 
     def _share(self, blob: Blob) -> None:
         if blob.digest not in self._blobs:
@@ -128,9 +161,9 @@ class Worker(asyncio.Protocol):
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
-        if self._transport and self._outbox and not self._transport.is_closing():
-            lines, self._outbox = self._outbox, []
-            self._transport.write(b"\n".join(lines) + b"\n")
+        lines, self._outbox = self._outbox, []
+        if lines and not self.lost:
+            self.process.write(b"\n".join(lines) + b"\n")
 
     def _watch(self) -> None:
         self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch)
@@ -141,42 +174,68 @@ class Worker(asyncio.Protocol):
                 continue
             late = f"ran past its time limit of {call.seconds:g} s (limits.call_seconds)"
             if self._answered_ping_at > due:
-                # The worker as a whole is well, so this call alone is stuck.
-                del self._calls[number]
-                self.retired = True
-                if not call.result.done():
-                    call.result.set_exception(RuntimeFaultError(f"{call.what} {late}."))
+                self._abandon(number, late)
             elif self.stalled:
                 return self.end(f"a call {late} and froze its worker")
-        if self._ping is None and self.busy_for() > _WATCH_SECONDS:
+        if self._ping is None and self.loaded.done() and self.busy_for() > _WATCH_SECONDS:
             self._ping = next(self._numbers), now
             self._send([self._ping[0], "ping", 0, None, None])
+        elif not self.loaded.done() and self.busy_for() > _LOAD_SECONDS:
+            self.end(f"the worker process wasn't ready after {_LOAD_SECONDS} s")
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.WriteTransport, transport)
-        if self.lost:
-            transport.close()
-        self._flush()
-
-    def data_received(self, data: bytes) -> None:
-        self._partial += data
-        if b"\n" in data:
-            *lines, rest = bytes(self._partial).split(b"\n")
-            self._partial = bytearray(rest)
-            for line in lines:
-                self._take(*jsontext.loads(line))
-
-    def _take(self, number: int, value: Any, fault: str | None, output: str) -> None:
-        call = self._calls.pop(number, None)
-        if call is None:
-            if self._ping and number == self._ping[0]:
-                self._answered_ping_at, self._ping = self._ping[1], None
-        elif call.result.done():
-            pass
-        elif fault is None:
-            call.result.set_result((value, output))
+    def _abandon(self, number: int, late: str) -> None:
+        """Give up on one call, in a worker that is well as a whole."""
+        call = self._calls.pop(number)
+        has_rival = self.retired or self.busy_for() > call.seconds / 2
+        self.retired = True
+        if has_rival and self._computing and not self._exclusive:
+            _fail(call, DisplacedError(f"a call {late} beside another long one", suspect=True))
         else:
-            call.result.set_exception(RuntimeFaultError(f"{call.what} failed: {fault}", output))
+            _fail(call, RuntimeFaultError(f"{call.what} {late}."))
 
-    def connection_lost(self, exc: Exception | None) -> None:
+    def printed(self, data: bytes) -> None:
+        running = self.logs.by_key if self._exclusive else {c.key for c in self._calls.values()}
+        self.logs.add(data, running)
+
+    def received(self, data: bytes) -> None:
+        if self.lost:
+            return
+        self._partial += data
+        try:
+            self._admit(len(self._partial))
+            if b"\n" in data:
+                *lines, rest = bytes(self._partial).split(b"\n")
+                self._partial = bytearray(rest)
+                for line in lines:
+                    self._take(*self._parse(line))
+        except (InputError, ValueError, TypeError, OverflowError):
+            self.end("the worker process sent something that isn't a reply")
+
+    def _admit(self, size: int) -> None:
+        """Raise `ValueError` to refuse a reply that has grown to *size*."""
+
+    def _parse(self, line: bytes) -> Any:
+        return jsontext.loads(line)
+
+    def _take(self, number: int, value: Any, fault: str | None) -> None:
+        if call := self._calls.pop(number, None):
+            if fault is not None:
+                _fail(
+                    call, RuntimeFaultError(f"{call.what} failed: {shorten(fault, _FAULT_CHARS)}")
+                )
+            elif not call.result.done():
+                call.result.set_result(value)
+        elif self._ping and number == self._ping[0]:
+            used, passed = value - self._processor_seconds, self._ping[1] - self._answered_ping_at
+            self._computing = used > passed * _COMPUTING
+            self._answered_ping_at, self._processor_seconds, self._ping = self._ping[1], value, None
+        elif not self.retired:
+            raise ValueError("Nothing asked for this reply.")
+
+    def closed(self) -> None:
         self.end()
+
+
+def _fail(call: _Call, error: Exception) -> None:
+    if not call.result.done():
+        call.result.set_exception(error)

@@ -1,7 +1,5 @@
 """The App host: one Trial's own Apps and their State."""
 
-import copy
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +16,27 @@ from plural_runner.definitions.actions import (
     state_class,
 )
 from plural_runner.definitions.app import ActionError, App, AppTask, app_name
-from plural_runner.results import patch
+from plural_runner.definitions.copies import fresh_copy
+from plural_runner.runtime.worker import OBSERVATION_BYTES, snapshots
 from plural_runner.runtime.worker.lanes import settled
-
-# A State up to this size is stored whole with its Trial.
-SMALL_STATE_BYTES = 16 * 1024
-OBSERVATION_BYTES = 4 * limits.MIB
 
 
 class AppHost:
     def __init__(self) -> None:
         self._apps: list[App[Any]] = []
         self._actions: dict[str, tuple[App[Any], Action]] = {}
+        self._paged = ""
 
     def open(
         self, templates: tuple[App[Any], ...], task: dict[str, Any], initial_state: bytes | None
     ) -> list[Any]:
         """Return the first observation, and whether the episode is already over."""
-        self._apps = list(copy.deepcopy(templates))
+        self._apps = list(fresh_copy(templates))
         given = jsontext.loads(initial_state) if initial_state else {}
         task["files"] = {name: Path(path) for name, path in task["files"].items()}
         for app, fields in zip(self._apps, initial_states(templates, given), strict=True):
             for name in _shared_containers(type(app)):
-                vars(app).setdefault(name, copy.deepcopy(getattr(type(app), name)))
+                vars(app).setdefault(name, fresh_copy(getattr(type(app), name)))
             app.state = state_class(type(app))(**fields)
             if not hasattr(app, "task"):
                 app.task = AppTask(**task)
@@ -67,19 +63,17 @@ class AppHost:
 
     def snapshot(self, base: bytes | None) -> list[Any]:
         """Return the fields of a `Snapshot`."""
+        return snapshots.take(self._state(), base)
+
+    def page(self, start: int, length: int) -> str:
+        """Return part of the State's JSON, as it was when the first part was asked for."""
+        if start == 0:
+            self._paged = snapshots.encode(self._state()).decode()
+        return self._paged[start : start + length]
+
+    def _state(self) -> dict[str, Any]:
         states = {app_name(app): _public(app.state) for app in self._apps}
-        state = states if len(states) > 1 else next(iter(states.values()))
-        try:
-            if base is not None:
-                changes = values.encode(list(patch.diff(_parsed(base), state)))
-                if len(changes) < len(base) // 2:
-                    return [None, orjson.Fragment(changes), None]
-            whole = values.encode(state)
-        except InputError as error:
-            raise InputError(f"the State {error}. Keep only data in it.") from None
-        if len(whole) <= SMALL_STATE_BYTES:
-            return [orjson.Fragment(whole), None, None]
-        return [None, None, whole.decode()]
+        return states if len(states) > 1 else next(iter(states.values()))
 
     def release(self) -> None:
         """Drop the Apps on their own thread, where thread-bound objects must be closed."""
@@ -93,6 +87,8 @@ def _observation(value: Any) -> orjson.Fragment:
     encoded = values.encode(value)
     if len(encoded) > OBSERVATION_BYTES:
         raise InputError(f"it returned over {OBSERVATION_BYTES:,} bytes. Return a page at a time.")
+    if len(encoded) > 2 * limits.NESTING:
+        jsontext.parse(encoded, what="what it returned", limit=OBSERVATION_BYTES)
     return orjson.Fragment(encoded)
 
 
@@ -105,6 +101,3 @@ def _shared_containers(app: type) -> list[str]:
     """Name class attributes such as `seen = []`, which would carry over from Trial to Trial."""
     names = {name for owner in app.__mro__ for name in vars(owner) if not name.startswith("__")}
     return [name for name in names if isinstance(getattr(app, name, None), list | dict | set)]
-
-
-_parsed = functools.lru_cache(maxsize=2)(jsontext.loads)

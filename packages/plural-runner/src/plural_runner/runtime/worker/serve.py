@@ -2,18 +2,23 @@
 
 Both ways, a message is one line of JSON, and lines that are ready together are sent together:
 
-    [CALL, OP, KEY, PAYLOAD, BLOB]      KEY names a Trial's Apps; BLOB is a digest or null
-    [CALL, VALUE, FAULT, OUTPUT]        a call numbered 0 gets no reply
+    [CALL, OP, KEY, PAYLOAD, BLOB]      KEY names a Trial or check; BLOB is a digest or null
+    [CALL, VALUE, FAULT]                a call numbered 0 gets no reply
 """
 
 import base64
+import contextlib
+import faulthandler
+import gc
 import io
 import os
 import pickle
 import queue
+import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,8 +26,8 @@ from typing import Any
 
 from plural.protocol import jsontext
 from plural.protocol.errors import NotJSONError
-from plural_runner.definitions import blame, root, values
-from plural_runner.runtime.worker import WORKER_VARIABLE, checks, output
+from plural_runner.definitions import root, values
+from plural_runner.runtime.worker import WORKER_VARIABLE, checks, output, snapshots
 from plural_runner.runtime.worker.lanes import Lane, Lanes
 
 
@@ -31,7 +36,7 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if module in self.files:
-            root.import_file(module, self.files[module])
+            root.import_file(module, str(Path(self.files[module]).absolute()))
         return super().find_class(module, name)
 
 
@@ -44,74 +49,102 @@ class Server:
         self._root = Path.cwd()
         self._apps: list[Any] = []
         self._checks: list[Any] = []
+        self._new_host: Callable[[], Any] = object
 
     def take(self, call: int, op: str, key: int, payload: Any, digest: str | None) -> None:
         blob = self._blobs[digest] if digest else None
         if op == "act":
             lane, host = self._trials[key]
-            lane.put(partial(self._reply, call, host.act, *payload))
+            lane.put(partial(self._reply, call, key, host.act, *payload))
         elif op == "check":
-            check, episode = payload
-            work = partial(self._reply, call, checks.run, self._checks[check], episode, blob)
-            self._lanes.run_once(work)
+            check, episode = self._checks[payload[0]], payload[1]
+            self._lanes.run_soon(partial(self._reply, call, key, checks.run, check, episode, blob))
         elif op == "open":
-            from plural_runner.runtime.worker.host import AppHost
-
-            lane, host = self._trials[key] = self._lanes.take(), AppHost()
-            lane.put(
-                partial(self._reply, call, host.open, self._apps[payload[0]], payload[1], blob)
-            )
+            lane, host = self._trials[key] = self._lanes.take(), self._new_host()
+            apps, task = self._apps[payload[0]], payload[1]
+            lane.put(partial(self._reply, call, key, host.open, apps, task, blob))
         elif op == "snapshot":
             lane, host = self._trials[key]
-            lane.put(partial(self._reply, call, host.snapshot, blob))
+            lane.put(partial(self._reply, call, key, host.snapshot, blob))
         elif op == "release":
-            lane, host = self._trials.pop(key)
-            lane.put(host.release)
-            lane.give_back()
+            if key in self._trials:
+                lane, host = self._trials.pop(key)
+                lane.put(host.release)
+                lane.give_back()
+        elif op == "page":
+            lane, host = self._trials[key]
+            lane.put(partial(self._reply, call, key, host.page, *payload))
+        elif op == "vet":
+            work = partial(self._reply, call, key, snapshots.take_untrusted, payload, blob)
+            self._lanes.run_soon(work)
         elif op == "share":
             self._blobs[payload[0]] = payload[1].encode()
         elif op == "forget":
             del self._blobs[payload]
         elif op == "load":
-            self._reply(call, self._load, payload)
+            self._reply(call, key, self._load, payload)
         elif op == "ping":
-            self._reply(call, bool)
+            self._reply(call, key, time.process_time)
 
     def _load(self, program: dict[str, Any]) -> None:
-        sys.path[:] = program["path"]
-        self._root = Path(program["root"])
+        path = [str(Path(entry).absolute()) for entry in program["path"]]
+        sys.path[:] = dict.fromkeys(path + sys.path)
         unpickler = _Unpickler(io.BytesIO(base64.b64decode(program["pickle"])))
         unpickler.files = program["files"]
         self._apps, self._checks = unpickler.load()
+        if any(self._apps):
+            from plural_runner.runtime.worker.host import AppHost
 
-    def _reply(self, call: int, function: Callable[..., Any], *arguments: Any) -> None:
-        printed = output.capture()
+            self._new_host = AppHost
+        gc.freeze()
+
+    def _reply(self, call: int, key: int, function: Callable[..., Any], *arguments: Any) -> None:
+        output.owner.set(key)
         try:
-            line = values.encode([call, function(*arguments), None, printed.text()])
+            line = values.encode([call, function(*arguments), None])
         except BaseException as error:
-            if isinstance(error, NotJSONError):
-                fault = f"what it returned {error}. Use text, numbers, lists and dicts."
-            else:
-                fault = blame.describe(error, self._root)
-                printed.add(blame.their_traceback(error))
-            line = jsontext.dumps([call, None, output.encodable(fault), printed.text()])
+            fault = self._describe(error).encode(errors="backslashreplace").decode()
+            line = jsontext.dumps([call, None, fault])
         self._send(line)
+
+    def _describe(self, error: BaseException) -> str:
+        from plural_runner.definitions import blame
+
+        if isinstance(error, NotJSONError):
+            return f"what it returned {error}. Use text, numbers, lists and dicts."
+        try:
+            output.log(blame.their_traceback(error))
+            return blame.describe(error, self._root)
+        except Exception:
+            return type(error).__name__
 
 
 def serve(connection: socket.socket) -> None:
     """Return when the Job closes *connection*."""
-    os.environ[WORKER_VARIABLE] = "1"
-    output.install()
     outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def write() -> None:
-        while True:
-            lines = [outbox.get()]
-            while not outbox.empty():
-                lines.append(outbox.get())
-            connection.sendall(b"\n".join(lines) + b"\n")
+        with contextlib.suppress(ConnectionError):
+            while True:
+                lines = [outbox.get()]
+                while not outbox.empty():
+                    lines.append(outbox.get())
+                connection.sendall(b"\n".join(lines) + b"\n")
 
     threading.Thread(target=write, daemon=True).start()
     server = Server(outbox.put)
     for line in connection.makefile("rb", 1 << 18):
         server.take(*jsontext.loads(line))
+
+
+def main() -> None:
+    connection = socket.socket(fileno=int(sys.argv[-1]))
+    connection.set_inheritable(False)
+    os.environ[WORKER_VARIABLE] = "1"
+    output.install()
+    faulthandler.enable(all_threads=False)
+    # Parsing a large State makes many objects and no cycles; collecting often would only slow it.
+    gc.set_threshold(50_000)
+    with contextlib.suppress(ConnectionError):
+        serve(connection)
+    os.killpg(0, signal.SIGKILL)
