@@ -198,7 +198,7 @@ WORDING = {"wording.py": "def lower(text):\n    return text.lower()\n"}
 def test_a_projects_apps_run_and_print_nothing_into_json(runtime, project, source):
     folders = {
         "environments/pad/app.py": APP,
-        "environments/pad/environment.yaml": f"python: app.py:Writer\nruntime: {json.dumps(runtime)}",
+        "environments/pad/environment.yaml": f"python: app.py:Writer\nruntime: {runtime}",
         "verifiers/ok/verifier.yaml": "check: ../../environments/pad/app.py:wrote_ok",
         "tasks/write/task.yaml": "environment: pad\nverifiers: [ok]",
         "tasks/write/instruction.md": "Write.",

@@ -6,28 +6,27 @@ doesn't. Installed libraries count by name only, and files that the code opens d
 """
 
 import ast
+import collections
 import contextlib
 import enum
 import functools
 import hashlib
 import inspect
+import json
 import linecache
+import marshal
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, get_args
-
-import orjson
+from typing import Any, get_args, get_origin
 
 from plural_runner.definitions.code import is_theirs, names_in, their_source
 from plural_runner.definitions.root import project_root
 
-_ONLY_PLAIN = (
-    orjson.OPT_PASSTHROUGH_DATACLASS
-    | orjson.OPT_PASSTHROUGH_SUBCLASS
-    | orjson.OPT_PASSTHROUGH_DATETIME
-)
+# How arrays and tables give up their contents.
+_AS_DATA = ("tolist", "to_dict")
+_GENERATED = re.compile("<string>|<attrs generated")
 _VALUE_MODULES = ("builtins", "datetime", "decimal", "fractions", "uuid")
 
 
@@ -63,8 +62,11 @@ class Fingerprints:
             yield value.__name__
         elif isinstance(value, dict | list | tuple):
             try:
-                yield orjson.dumps(value, option=_ONLY_PLAIN).decode()
-            except orjson.JSONEncodeError:
+                # The quick way, for plain data. marshal refuses the subclasses that json takes.
+                marshal.dumps(value)
+                yield json.dumps(value)
+            except (TypeError, ValueError):
+                yield self.of(type(value))
                 yield from map(self.of, value.items() if isinstance(value, dict) else value)
         elif isinstance(value, set | frozenset):
             yield from sorted(map(self.of, value))
@@ -93,13 +95,17 @@ class Fingerprints:
         elif hasattr(value, "__wrapped__"):
             yield self.of(value.__wrapped__)
         elif get_args(value):
-            yield self.of(get_args(value))
+            yield self.of((getattr(get_origin(value), "__name__", None), get_args(value)))
         elif hasattr(kind, "__attrs_attrs__"):
             hashed = [f.name for f in kind.__attrs_attrs__ if f.metadata.get("hashed", True)]
             yield self.of({name: getattr(value, name) for name in hashed})
         elif is_theirs(kind.__module__) or kind.__module__ == "types":
             slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
             yield self.of((getattr(value, "__dict__", None), slots))
+        elif isinstance(value, Mapping | collections.deque):
+            yield self.of(dict(value) if isinstance(value, Mapping) else list(value))
+        elif method := next((name for name in _AS_DATA if hasattr(kind, name)), None):
+            yield self.of(getattr(value, method)())
         elif kind.__module__ in _VALUE_MODULES and " at 0x" not in repr(value):
             yield repr(value)
 
@@ -108,16 +114,22 @@ class Fingerprints:
         yield from map(self.of, vars(kind).get("__orig_bases__", kind.__bases__))
         yield self.of(getattr(kind, "__dataclass_fields__", None))
         yield " ".join(inspect.get_annotations(kind))
-        for name, member in vars(kind).items():
-            generated = isinstance(member, FunctionType) and not self._is_written(member)
-            if not generated and (callable(member) or not re.fullmatch(r"_.*_|_abc_impl", name)):
+        yield self.of(
+            [*inspect.get_annotations(kind).values(), getattr(kind, "_field_defaults", 0)]
+        )
+        for name, member in sorted(vars(kind).items()):
+            if self._is_written(name, member):
                 yield f"{name} {self.of(member)}"
 
-    def _is_written(self, function: FunctionType) -> bool:
-        """Tell a method that someone wrote from one that a dataclass or attrs generated."""
-        code = inspect.unwrap(function).__code__
-        return not function.__name__.startswith("__") or (
-            is_theirs(function.__module__) and not code.co_filename.startswith("<")
+    def _is_written(self, name: str, member: Any) -> bool:
+        """Tell what someone wrote from what Python generated, which differs between versions."""
+        if not re.fullmatch(r"_.*_|_abc_impl|_make|_replace|_asdict", name):
+            return True
+        function = inspect.unwrap(getattr(member, "__func__", member))
+        return (
+            isinstance(function, FunctionType)
+            and is_theirs(function.__module__)
+            and not _GENERATED.match(function.__code__.co_filename)
         )
 
     def _function(self, function: FunctionType) -> Iterator[str]:
@@ -153,7 +165,9 @@ class Fingerprints:
         if code not in self._sources:
             nodes = self._functions_in(code.co_filename).get(code.co_firstlineno, [])
             named = [n for n in nodes if getattr(n, "name", "<lambda>") == code.co_name]
-            self._sources[code] = _spelled(named[0]) if len(named) == 1 else self._bytecode(code)
+            if len(named) > 1:
+                named = [node for node in named if _is_source_of(node, code)][-1:]
+            self._sources[code] = _spelled(named[0]) if named else self._bytecode(code)
         return self._sources[code]
 
     def _bytecode(self, code: CodeType) -> str:
@@ -173,6 +187,16 @@ class Fingerprints:
                         first: Any = (getattr(node, "decorator_list", None) or [node])[0]
                         by_line.setdefault(first.lineno, []).append(node)
         return self._syntax[file]
+
+
+def _is_source_of(node: Any, code: CodeType) -> bool:
+    """Tell apart the lambdas that start on one line, by where their instructions come from."""
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
+    if not spans:
+        # Python 3.12 keeps no position for a body that is only a constant.
+        return isinstance(node.body, ast.Constant) and node.body.value == code.co_consts[-1]
+    return start < min(spans)[0] and all(last <= end for _, last in spans)
 
 
 def _spelled(node: Any) -> str:

@@ -12,6 +12,10 @@ from plural_runner.definitions.values import encode
 
 Change = list[Any]
 
+# A small dict this near the top mostly wraps large values, which are compared one by one anyway.
+_OUTER_LEVELS = 2
+_SMALL_DICT_KEYS = 16
+
 
 def diff(old: Any, new: Any, path: tuple[str | int, ...] = ()) -> Iterator[Change]:
     """Yield the changes from plain *old* to *new*, which may hold any values that encode."""
@@ -26,9 +30,15 @@ def diff(old: Any, new: Any, path: tuple[str | int, ...] = ()) -> Iterator[Chang
     for key, child in children:
         if key not in old:
             yield [(*path, key), child]
+        elif len(path) < _OUTER_LEVELS and _is_small_dict(child):
+            yield from diff(old[key], child, (*path, key))
         elif (encoded := encode(child)) != encode(old[key]):
             walkable = type(child) is list or (type(child) is dict and _has_text_keys(child))
             yield from diff(old[key], child if walkable else jsontext.loads(encoded), (*path, key))
+
+
+def _is_small_dict(value: Any) -> bool:
+    return type(value) is dict and len(value) <= _SMALL_DICT_KEYS and _has_text_keys(value)
 
 
 def _has_text_keys(mapping: dict[Any, Any]) -> bool:

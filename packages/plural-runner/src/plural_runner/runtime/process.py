@@ -81,7 +81,8 @@ def default_memory_mb() -> int:
 class LocalProcess(asyncio.Protocol):
     """Runs *command* under a keeper, with its socket's number as the last argument.
 
-    The folder *scratch* is removed when it ends.
+    The keeper is started *through* another command if one is given, and it removes the folder
+    *scratch* when the worker ends.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class LocalProcess(asyncio.Protocol):
         command: Sequence[str] = WORKER_COMMAND,
         inherited: Sequence[int] = (),
         scratch: Path | None = None,
+        through: Sequence[str] = (),
     ) -> None:
         self._listener, self._loop = listener, asyncio.get_running_loop()
         self._memory_mb = int(memory_mb or default_memory_mb())
@@ -105,6 +107,7 @@ class LocalProcess(asyncio.Protocol):
             number = str(theirs.fileno())
             self._keeper = subprocess.Popen(
                 [
+                    *through,
                     *_KEEPER_COMMAND,
                     str(self._memory_mb),
                     str(scratch or ""),

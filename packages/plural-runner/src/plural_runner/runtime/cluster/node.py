@@ -11,6 +11,8 @@ from plural_runner.runtime.process import Ending, LocalProcess, worker_environme
 
 # Of what is printed between two collections, only the end is kept.
 _PRINTED_BYTES = 1024 * 1024
+# Ray kills an actor's own children outright, which would give the keeper no time to clean up.
+_SHIELD = ("/bin/sh", "-c", '"$@"; exit', "sh")
 
 
 class Relay:
@@ -30,7 +32,12 @@ class Relay:
                 Path(archive.extract(member, root)).chmod(member.external_attr >> 16 & 0o777)
         environment = worker_environment(os.environ | passed, secrets=secrets, passed=passed)
         self._process = LocalProcess(
-            self, root=root, environment=environment, memory_mb=memory_mb, scratch=self._folder
+            self,
+            root=root,
+            environment=environment,
+            memory_mb=memory_mb,
+            scratch=self._folder,
+            through=_SHIELD,
         )
 
     async def write(self, data: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,20 @@ from plural_runner.runtime.process import Ending, Listener
 
 _CHUNK_BYTES = 8 * MIB
 _ENDING_SECONDS = 30
+_RECHECK_SECONDS = 3
 _LOST = "the Ray node or actor that held the worker was lost"
 
 
 class RemoteProcess:
-    """Speaks to the `Relay` *actor*, once *started* says that its worker runs."""
+    """Speaks to the `Relay` *actor*, once *started* says that its worker runs.
 
-    def __init__(self, listener: Listener, actor: Any, started: Any) -> None:
-        self._listener, self._actor = listener, actor
+    Until then it calls *find_room*, which raises `RuntimeFaultError` if the wait is hopeless.
+    """
+
+    def __init__(
+        self, listener: Listener, actor: Any, started: Any, find_room: Callable[[], object]
+    ) -> None:
+        self._listener, self._actor, self._find_room = listener, actor, find_room
         self._unsent: asyncio.Queue[bytes] = asyncio.Queue()
         self._uploads: dict[str, asyncio.Task[str]] = {}
         self._is_running = False
@@ -50,16 +57,28 @@ class RemoteProcess:
 
     async def _relay(self, started: Any) -> None:
         try:
-            await started
+            await self._wait_for_a_place(started)
             self._is_running = True
             async with asyncio.TaskGroup() as both_ways:
                 both_ways.create_task(self._send())
                 both_ways.create_task(self._receive())
+        except* RuntimeFaultError as failures:
+            self._ending = Ending(str(failures.exceptions[0]).removesuffix("."))
+            self._listener.closed()
         except* RayError as failures:
             why = str(failures.exceptions[0]).strip().splitlines()[-1]
             self._ending = Ending(_LOST if self._is_running else f"{_LOST} ({why})", "none")
             self._is_running = False
             self._listener.closed()
+
+    async def _wait_for_a_place(self, started: Any) -> None:
+        placed = asyncio.ensure_future(started)
+        try:
+            while not (await asyncio.wait([placed], timeout=_RECHECK_SECONDS))[0]:
+                self._find_room()
+            placed.result()
+        finally:
+            placed.cancel()
 
     async def _send(self) -> None:
         """One call at a time, as Ray may reorder the calls of an async actor."""

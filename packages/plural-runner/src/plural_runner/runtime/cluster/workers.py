@@ -105,7 +105,7 @@ class Cluster(Pool):
             place = NodeAffinitySchedulingStrategy(random.choice(nodes), soft=True)
             options = {"num_cpus": 0, "scheduling_strategy": place}
         actor = self._relay.options(**options).remote()
-        return RemoteProcess(listener, actor, actor.start.remote(*self._start_with))
+        return RemoteProcess(listener, actor, actor.start.remote(*self._start_with), self._room)
 
 
 def _connect(address: str) -> None:
