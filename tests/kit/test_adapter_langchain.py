@@ -25,11 +25,6 @@ from tests.support.tracing import episode_run, facts, model_steps, said, text, t
 
 
 @pytest.fixture
-def tracer(collector):
-    return collector.tracer()
-
-
-@pytest.fixture
 def config(tracer):
     handler = PluralCallbackHandler(tracer)
     handler.raise_error = True

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import gc
 import json
 import threading
+import weakref
 
 import aiohttp
 import pytest
@@ -13,6 +15,7 @@ from plural.external import JobUnreachableError, Tracer, serve
 from plural.protocol import atif, channel, codec, limits, messages, signing
 from plural.protocol.errors import InputError
 from plural_external.serving import service
+from plural_external.tracing import document
 from tests.support.processes import wait_until
 from tests.support.serving import KEY, dialled, post, served, signed, start_message
 
@@ -278,3 +281,48 @@ def test_endpoint_without_a_key_serves_nobody_and_says_why(monkeypatch):
 def test_wrong_set_up_stops_start_up(work, options, cause):
     with pytest.raises(InputError, match=cause):
         serve.app(work, **options)
+
+
+@pytest.mark.parametrize("ending", ["returns", "raises", "finishes"])
+async def test_service_goes_on_answering_while_a_large_trace_is_written(monkeypatch, ending):
+    writing, may_go_on, encode = threading.Event(), threading.Event(), document.encode
+
+    def slowly(recording):
+        writing.set()
+        assert may_go_on.wait(60)
+        return encode(recording)
+
+    async def work(episode, run):
+        for number in range(1000):
+            run.tool("note", {"number": number})
+        if ending == "raises":
+            raise LookupError("no doors")
+        return await episode.finish("ok") if ending == "finishes" else "ok"
+
+    monkeypatch.setattr(document, "encode", slowly)
+    monkeypatch.setattr(service, "FIRST_REPLY_SECONDS", 0)
+    with served(serve.app(work)) as url:
+        async with dialled(url) as line:
+            await line.start(1)
+            assert await asyncio.to_thread(writing.wait, 60)
+            assert post(url, PING).status == 200
+            may_go_on.set()
+            assert (await line.next())[0]["status"] == 202
+            head, trace = await line.next()
+    assert head["op"] == "trace"
+    assert sum("tool_calls" in step for step in trace["steps"]) == 1000
+
+
+def test_log_of_an_episode_is_freed_as_it_ends_without_the_collector(patient):
+    logs = []
+
+    async def work(episode, run):
+        logs.append(weakref.ref(run.recording))
+
+    gc.disable()
+    try:
+        with served(serve.app(work)) as url:
+            assert post(url, start_message()).status == 200
+            wait_until(lambda: logs[0]() is None)
+    finally:
+        gc.enable()

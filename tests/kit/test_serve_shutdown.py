@@ -12,7 +12,7 @@ from tests.support.serving import dialled
 from tests.support.tally import assert_honest_success, project, run_job, tally_task
 
 SERVICE = """
-import os, pathlib, time
+import asyncio, os, pathlib, time
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
@@ -30,8 +30,14 @@ def work(episode, run):
     episode.act("mark")
     return "ok"
 
+async def stuck(episode, run):
+    await episode.act("mark")
+    pathlib.Path("stuck.began").touch()
+    await asyncio.Event().wait()
+
 seconds = float(os.environ["SHUTDOWN_SECONDS"])
 app = serve.app(work, shutdown_seconds=seconds)
+async_app = serve.app(stuck, shutdown_seconds=seconds)
 endpoint = serve.endpoint(work, shutdown_seconds=seconds)
 routes = [Route("/", endpoint, methods=["POST"]), WebSocketRoute("/", endpoint.channel)]
 passing = Middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_next(request))
@@ -74,9 +80,18 @@ async def test_stopping_service_refuses_new_starts_and_finishes_the_running_ones
         process.wait(60)
 
 
-@pytest.mark.parametrize(("server", "way"), [("uvicorn", "channel"), ("hypercorn", "http")])
-def test_stuck_episode_is_given_up_and_does_not_keep_the_service_alive(tmp_path, server, way):
-    url, running = service(tmp_path, server, "app", 0.2)
+@pytest.mark.parametrize(
+    ("server", "target", "way"),
+    [
+        ("uvicorn", "app", "channel"),
+        ("hypercorn", "app", "http"),
+        ("hypercorn", "async_app", "http"),
+    ],
+)
+def test_stuck_episode_is_given_up_and_does_not_keep_the_service_alive(
+    tmp_path, capfd, server, target, way
+):
+    url, running = service(tmp_path, server, target, 0.2)
     with project(tmp_path), running as process, ThreadPoolExecutor() as pool:
         job = pool.submit(run_job, [tally_task("stuck")], {"vendor": url}, transport=way)
         wait_until((tmp_path / "stuck.began").exists)
@@ -85,6 +100,7 @@ def test_stuck_episode_is_given_up_and_does_not_keep_the_service_alive(tmp_path,
         (record,) = job.result()
     assert "The service shut down" in record.trial.error
     assert record.has_trace
+    assert "Unclosed" not in capfd.readouterr().err
 
 
 def test_app_without_a_key_does_not_start(tmp_path):

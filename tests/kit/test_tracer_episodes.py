@@ -105,6 +105,13 @@ def test_actions_taken_over_mcp_count_without_an_act(run):
     assert uses(run) == [("move", {"by": 1}, "moved"), ("submit", {}, "recorded")]
 
 
+def test_action_seen_only_in_the_conversation_is_kept_but_not_claimed(run):
+    ask(run, "move", by=1)
+    run.llm(messages=[{"role": "tool", "tool_call_id": "c1", "content": "Sorry, not today."}])
+    [call] = valid(run.document())["steps"][1]["tool_calls"]
+    assert call["extra"] == {"plural": {"executed": False}}
+
+
 def test_action_that_the_agent_only_claims_is_not_covered_up(run):
     run.action("move", {"by": 1}, "moved")
     run.tool("move", {"by": 1}, "moved")

@@ -1,3 +1,4 @@
+import functools
 import json
 from types import SimpleNamespace
 
@@ -5,6 +6,7 @@ import pytest
 
 from plural.external import ToolCall
 from plural.protocol import signing
+from plural_external.tracing.document import ERROR_CHARS
 from tests.support.tracing import API_KEY, episode_run, facts, said, text, tool_uses, valid
 
 CONTENT = {
@@ -153,6 +155,14 @@ def test_numbers_and_overlapping_matches_are_redacted_whole(collector):
 def test_trimming_never_leaves_half_a_key(collector):
     run = collector.tracer(max_trace_bytes=1000).run(f"{API_KEY} " * 500)
     run.fail(f"{API_KEY} " * 500)
+    assert API_KEY[:9] not in text(valid(run.document()))
+
+
+@pytest.mark.parametrize("place", ["run", "model", "tool"])
+def test_cutting_a_long_error_never_leaves_half_a_key(collector, place):
+    run, error = collector.tracer().run(), "x" * (ERROR_CHARS - 20) + API_KEY
+    record = {"run": run.fail, "model": run.llm, "tool": functools.partial(run.tool, "t")}[place]
+    record(error=error)
     assert API_KEY[:9] not in text(valid(run.document()))
 
 

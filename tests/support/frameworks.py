@@ -127,3 +127,7 @@ def sdk_agent(stub, api="responses", **options):
         "model_settings": agents.ModelSettings(include_usage=True),
     }
     return agents.Agent(model=kind("m", client), **defaults | options)
+
+
+def long_history(turns):
+    return [{"role": ("user", "assistant")[n % 2], "content": f"turn {n}"} for n in range(turns)]

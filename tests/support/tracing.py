@@ -106,6 +106,27 @@ def collector(monkeypatch, tmp_path):
         server.shutdown()
 
 
+@pytest.fixture
+def tracer(collector):
+    return collector.tracer()
+
+
+@pytest.fixture
+def provider(tracer):
+    from opentelemetry.sdk.trace import TracerProvider
+
+    from plural.external import otel
+
+    provider = TracerProvider(shutdown_on_exit=False)
+    otel.instrument(tracer, provider=provider)
+    return provider
+
+
+@pytest.fixture
+def span(provider):
+    return provider.get_tracer("app").start_as_current_span
+
+
 def episode_run(tracer, *actions, input="Do the task.", secrets=(), send=lambda trace: None):
     return tracer.episode_run(input=input, secrets=secrets, actions=actions, send=send)
 

@@ -1,18 +1,16 @@
-"""The kit's outgoing requests: one pool of connections, on one background event loop.
+"""The kit's outgoing requests, and the background event loop that carries most of them.
 
-The loop has a thread of its own, so blocking callers can use it and no request competes with the
-service's loop. A forked child starts its own. aiohttp is imported by the first request.
+That loop has a thread of its own, so blocking callers can use it. A forked child starts its own.
+Each loop that sends has one pool of connections. aiohttp is imported by the first request.
 """
 
 import asyncio
-import functools
 import os
 import ssl
 import threading
 from collections import deque
-from collections.abc import Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plural.outgoing import proxy_for
@@ -25,17 +23,21 @@ T = TypeVar("T")
 
 CONNECT_SECONDS = 10
 
+# A loop holds its tasks only weakly.
+_tasks: set[asyncio.Task[None]] = set()
+_pools: dict[asyncio.AbstractEventLoop, "tuple[aiohttp.ClientSession, object]"] = {}
+
 
 class _Background:
     def __init__(self) -> None:
         self.loop = asyncio.SelectorEventLoop()
         self._queued: deque[Coroutine[Any, Any, None]] = deque()
         self._woken = False
-        self._tasks: set[asyncio.Task[None]] = set()
         threading.Thread(target=self._run, name="plural-http", daemon=True).start()
 
     def _run(self) -> None:
-        # This frame keeps `self` alive, so neither exit nor a forked child tears down the pool.
+        # This frame keeps the pools alive, so neither exit nor a forked child tears ours down.
+        _kept = _pools, _tasks
         self.loop.run_forever()
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
@@ -48,18 +50,7 @@ class _Background:
     def _start_queued(self) -> None:
         self._woken = False
         while self._queued:
-            task = self.loop.create_task(self._queued.popleft())
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-
-    @functools.cached_property
-    def session(self) -> "aiohttp.ClientSession":
-        import aiohttp
-
-        # We drop an idle connection before the other side would, so none is closed under a POST.
-        pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=limits.KEEP_ALIVE_SECONDS / 2)
-        # `trust_env` stays off: it would also send the passwords in ~/.netrc.
-        return aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar())
+            spawn_here(self._queued.popleft())
 
 
 _current: _Background | None = None
@@ -97,7 +88,14 @@ def spawn(coroutine: Coroutine[Any, Any, None]) -> None:
     _background().spawn(coroutine)
 
 
-def request(
+def spawn_here(coroutine: Coroutine[Any, Any, None]) -> None:
+    """`spawn` on the running loop, which saves two changes of thread. It should be long-lived."""
+    task = asyncio.create_task(coroutine)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+
+
+async def request(
     method: str,
     url: str,
     *,
@@ -105,15 +103,19 @@ def request(
     headers: Mapping[str, str] | None = None,
     tls: ssl.SSLContext | None = None,
     silence_seconds: float = 30,
-) -> "AbstractAsyncContextManager[aiohttp.ClientResponse]":
+) -> "aiohttp.ClientResponse":
     """Send one request to the percent-encoded *url*, following no redirect.
 
-    Use it on the background loop (see `submit`), and catch `outgoing.failures()`.
+    Release the response with `async with`, and catch `outgoing.failures()`.
     """
     import aiohttp
     from yarl import URL
 
-    return _background().session.request(
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        pool = _pool(loop)
+        _pools[loop] = (await anext(pool), pool)
+    return await _pools[loop][0].request(
         method,
         URL(url, encoded=url.isascii()),
         data=body,
@@ -123,3 +125,19 @@ def request(
         proxy=proxy_for(url),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence_seconds),
     )
+
+
+async def _pool(loop: asyncio.AbstractEventLoop) -> "AsyncIterator[aiohttp.ClientSession]":
+    """A generator, since a loop that ends closes those last, after all of its tasks."""
+    import aiohttp
+
+    # We drop an idle connection before the other side would, so none is closed under a POST.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=limits.KEEP_ALIVE_SECONDS / 2)
+    # `trust_env` stays off: it would also send the passwords in ~/.netrc.
+    async with aiohttp.ClientSession(
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
+        try:
+            yield session
+        finally:
+            del _pools[loop]

@@ -42,7 +42,7 @@ async def fetch(
     try:
         async with (
             asyncio.timeout(REQUEST_SECONDS),
-            http.request(method, url, body=body, headers=headers, tls=tls) as response,
+            await http.request(method, url, body=body, headers=headers, tls=tls) as response,
         ):
             reply = b""
             while len(reply) < limits.MIB and (chunk := await response.content.readany()):

@@ -18,7 +18,8 @@ _is_local = functools.lru_cache(maxsize=256)(is_local_url)
 
 def proxy_for(url: str) -> str | None:
     """Honour `HTTPS_PROXY` and `NO_PROXY`. aiohttp's `trust_env` would also send ~/.netrc."""
-    if _is_local(url):
+    # By origin, since every episode has paths of its own.
+    if _is_local("/".join(url.split("/", 3)[:3])):
         return None
     from urllib.request import getproxies, proxy_bypass
 

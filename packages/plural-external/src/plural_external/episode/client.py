@@ -128,13 +128,14 @@ class Client:
         """End with *answer*, or return None if the episode has its ending already."""
         if self.has_ended:
             return None
-        finish = {"response": final_answer(answer)}
-        body = _encode(finish, "The answer")
-        jsontext.check_limits(finish, body, what="The answer", limit=limits.ANSWER_BYTES)
+        answer = final_answer(answer)
+        body = _encode({"response": answer}, "The answer")
+        # Refuse here what the Job would.
+        jsontext.parse(body, what="The answer", limit=limits.ANSWER_BYTES)
         if not self._ending.acquire(blocking=False):
             return None
         if self.run:
-            self.run.finish(finish["response"])
+            self.run.finish(answer)
         return await self._compose(wait, lambda: Ending(self._own_trace(), body))
 
     async def gave_up(self, wait: Wait, why: BaseException | str) -> Ending | None:

@@ -5,7 +5,7 @@ import functools
 import os
 import ssl
 import time
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable
 from urllib.parse import quote
 
 import aiohttp
@@ -16,7 +16,7 @@ from plural.protocol.channel import Head
 from plural.protocol.errors import InputError
 from plural_external import http
 from plural_external.episode.client import Client, deadline_of
-from plural_external.episode.link import NO_REPLY, Reply, Waiter
+from plural_external.episode.link import NO_REPLY, Awaited, Reply, Waiter
 
 CA_BUNDLE_VARIABLE = "PLURAL_CA_BUNDLE"
 CaBundle = str | os.PathLike[str] | None
@@ -51,8 +51,15 @@ def _trusting_only(certificate: str) -> ssl.SSLContext:
 class HttpLink:
     read_ahead = 1
 
-    def __init__(self, start: messages.EpisodeStart, ca_bundle: CaBundle) -> None:
+    def __init__(
+        self,
+        start: messages.EpisodeStart,
+        ca_bundle: CaBundle,
+        server_loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
+        """Calls awaited on *server_loop* are sent from it; all others from the background loop."""
         self._start = start
+        self._server_loop = server_loop
         self._ca_bundle = ca_bundle
         # The deadline is by the Job's clock.
         self._patience = deadline_of(start).timestamp() + signing.TOLERANCE_SECONDS
@@ -65,7 +72,9 @@ class HttpLink:
         return self._start.urls.mcp
 
     def send(self, head: Head, body: bytes, waiter: Waiter) -> None:
-        http.spawn(self._deliver(head, body, waiter))
+        # A download's response is read over several calls, so they must share a loop.
+        here = type(waiter) is Awaited and waiter.loop is self._server_loop and head["op"] != "file"
+        (http.spawn_here if here else http.spawn)(self._deliver(head, body, waiter))
 
     async def _deliver(self, head: Head, body: bytes, waiter: Waiter) -> None:
         try:
@@ -114,7 +123,7 @@ class HttpLink:
         else:
             url = urls.trace if head["op"] == "trace" else urls.finish
         headers = {"Content-Type": "application/json", messages.IDEMPOTENCY_HEADER: key}
-        async with self._request("POST", url, body, headers) as response:
+        async with await self._request("POST", url, body, headers) as response:
             return Reply(response.status, await response.read())
 
     async def _chunk(self, head: Head) -> Reply:
@@ -124,7 +133,7 @@ class HttpLink:
         skip = 0 if response else offset
         if response is None:
             url = f"{self._start.urls.files}/{quote(path)}"
-            response = await self._request("GET", url, None, {}).__aenter__()
+            response = await self._request("GET", url, None, {})
         try:
             if response.status != 200:
                 return Reply(response.status, await response.read())
@@ -158,15 +167,19 @@ class HttpLink:
         if response := self._resume(place):
             response.close()
 
+    @functools.cached_property
+    def _tls(self) -> ssl.SSLContext | None:
+        certificate = self._start.certificate
+        return _trusting_only(certificate) if certificate else trust(self._ca_bundle)
+
     def _request(
         self, method: str, url: str, body: bytes | None, headers: dict[str, str]
-    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        certificate = self._start.certificate
+    ) -> Awaitable[aiohttp.ClientResponse]:
         return http.request(
             method,
             url,
             body=body,
             headers={"Authorization": f"Bearer {self._start.token}", **headers},
-            tls=_trusting_only(certificate) if certificate else trust(self._ca_bundle),
+            tls=self._tls,
             silence_seconds=SILENCE_SECONDS,
         )

@@ -1,6 +1,6 @@
 """How a call travels to the Job, and the two ways to wait for its reply.
 
-A link does its I/O on one event loop, and takes calls from any thread. Both kinds of waiter are
+A link does its I/O on an event loop, and takes calls from any thread. Both kinds of waiter are
 awaitable, so the client is written once; awaiting the blocking kind never suspends.
 """
 
@@ -68,16 +68,17 @@ class Blocking:
 
 
 class Awaited:
-    __slots__ = ("_future", "_thread")
+    __slots__ = ("_future", "_thread", "loop")
 
     def __init__(self) -> None:
-        self._future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.loop = asyncio.get_running_loop()
+        self._future: asyncio.Future[Reply] = self.loop.create_future()
         self._thread = threading.get_ident()
 
     def resolve(self, reply: Reply) -> None:
         try:
             if threading.get_ident() != self._thread:
-                self._future.get_loop().call_soon_threadsafe(self.resolve, reply)
+                self.loop.call_soon_threadsafe(self.resolve, reply)
             elif not self._future.done():
                 self._future.set_result(reply)
         except RuntimeError:

@@ -1,6 +1,7 @@
 """The doors of a service: a signed POST, and a signed WebSocket at the same address."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypedDict, Unpack, cast
 
@@ -122,7 +123,8 @@ async def _post(service: Service, request: Request, ca_bundle: CaBundle) -> Resp
         return web.response(refusal)
     service.shutdown.watch_hypercorn(request.scope)
     first_reply = Awaited()
-    episode = service.take(body, lambda start: HttpLink(start, ca_bundle), first_reply.resolve)
+    link_for = functools.partial(HttpLink, ca_bundle=ca_bundle, server_loop=first_reply.loop)
+    episode = service.take(body, link_for, first_reply.resolve)
     response = web.response(await first_reply, service.headers)
     if episode and not episode.done():
         response.background = BackgroundTask(_outlast, episode)

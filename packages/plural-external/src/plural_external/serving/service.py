@@ -7,6 +7,7 @@ import asyncio
 import functools
 import inspect
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -162,7 +163,8 @@ class Service:
             input=start.task.instructions,
             secrets=[start.token, start.gateway.key] if start.gateway else [start.token],
             actions=[action.name for action in start.actions],
-            send=client.trace_progress,
+            # Weakly, so that the log is freed as its episode ends and not by a later collection.
+            send=functools.partial(Client.trace_progress, weakref.proxy(client)),
         )
 
     def _attempt_blocking(self, client: Client, run: Run) -> Ending | None:

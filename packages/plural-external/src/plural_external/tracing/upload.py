@@ -15,7 +15,8 @@ LONGEST_PAUSE = 60
 
 async def upload(hub: Hub, documents: list[bytes]) -> dict[int, str]:
     """Return why each lost document was lost, by its index."""
-    body = b'{"traces":[%b]}' % b",".join(documents)
+    parts = [part for document in documents for part in (b",", document)]
+    body = b"".join([b'{"traces":[', *parts[1:], b"]}"])
     for pause in (*PAUSES, None):
         try:
             response = await hub.call("POST", TRACES_PATH, body)

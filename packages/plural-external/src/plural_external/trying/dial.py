@@ -57,7 +57,7 @@ async def _by_post(job: StandIn, url: str, keys: list[bytes], tls: ssl.SSLContex
     )
     body = codec.encode(attrs.evolve(job.start, urls=urls))
     headers = {"Content-Type": "application/json", **signing.sign(body, keys, now=time.time())}
-    async with http.request(
+    async with await http.request(
         "POST", url, body=body, headers=headers, tls=tls, silence_seconds=job.seconds + 1
     ) as response:
         _take(job, url, response.status, await response.read())
