@@ -6,6 +6,7 @@ nothing heavy until a command runs, which keeps `--help` quick.
 
 import re
 import sys
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -153,18 +154,39 @@ def merge(into: click.Group, other: click.Group) -> None:
             into.add_command(command, name)
 
 
-def main() -> None:
+def _complete_help(group: click.Group, featured: Sequence[str] = ()) -> None:
+    """List each command's whole first sentence, and show the first example of each."""
+    examples = []
+    for name, command in sorted(group.commands.items()):
+        command.short_help = command.get_short_help_str(limit=200)
+        if isinstance(command, click.Group):
+            _complete_help(command)
+        if command.epilog and (name in featured or not featured):
+            examples.append(command.epilog.splitlines()[2].strip())
+    group.epilog = example(*examples)
+
+
+def assemble() -> str:
+    """Give `plural` the commands of each installed half. Return advice on any that is missing."""
     halves = entry_points(group="plural.commands")
     for half in halves:
         merge(plural, half.load())
+    _complete_help(plural, featured=("agent", "demo", "run"))
     missing = [extra for extra in ("runner", "external") if extra not in halves.names]
-    hint = "\n\n".join(f"plural-{x} isn't installed. {install_hint(x)}" for x in missing)
-    plural.epilog = hint
+    hint = "\n".join(f"plural-{x} isn't installed. {install_hint(x)}" for x in missing)
+    if hint:
+        plural.epilog = f"{plural.epilog}\n\n\b\n{hint}"
+    return hint
+
+
+def main() -> None:
+    hint = assemble()
     try:
         sys.exit(plural.main(prog_name="plural", standalone_mode=False))
     except click.ClickException as error:
         error.show()
-        if hint and error.format_message().startswith("No such command"):
+        said = error.format_message()
+        if hint and said.startswith("No such command") and "Did you mean" not in said:
             click.echo(hint, err=True)
         sys.exit(error.exit_code)
     except click.Abort:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from plural.cli import echo_json, example, json_option
-from plural_runner.cli import export, scorecard
+from plural_runner.cli import complete, export, scorecard
 from plural_runner.cli.places import project_jobs
 from plural_runner.cli.terminal import warn
 
@@ -20,7 +20,7 @@ def _history() -> "History":
 
 
 @click.command(epilog=example("plural leaderboard doors"))
-@click.argument("benchmark")
+@click.argument("benchmark", shell_complete=complete.exams)
 @click.option("--exam", default="", metavar="HASH", help="An earlier form of the Benchmark.")
 @json_option
 def leaderboard(benchmark: str, exam: str, as_json: bool) -> None:
@@ -58,9 +58,14 @@ def leaderboard(benchmark: str, exam: str, as_json: bool) -> None:
         "plural compare latest ./last-build",
     )
 )
-@click.argument("a")
-@click.argument("b")
-@click.option("--benchmark", metavar="NAME", help="By default, the latest that both Agents ran.")
+@click.argument("a", shell_complete=complete.agents_and_jobs)
+@click.argument("b", shell_complete=complete.agents_and_jobs)
+@click.option(
+    "--benchmark",
+    metavar="NAME",
+    shell_complete=complete.benchmarks,
+    help="By default, the latest that both Agents ran.",
+)
 @click.option("--all", "every", is_flag=True, help="List every Task that flipped.")
 @json_option
 def compare(a: str, b: str, benchmark: str | None, every: bool, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from plural.cli import echo_json, example, json_option
+from plural_runner.cli import complete
 from plural_runner.cli.terminal import NOTHING, say, table
 from plural_runner.cli.validate import validate
 
@@ -34,7 +35,11 @@ def benchmark() -> None:
 
 
 _environment_option = click.option(
-    "--environment", "--env", metavar="NAME", help="One from environments/.  [default: no Apps]"
+    "--environment",
+    "--env",
+    metavar="NAME",
+    shell_complete=complete.environments,
+    help="One from environments/.  [default: no Apps]",
 )
 
 
@@ -50,7 +55,11 @@ _environment_option = click.option(
 @click.option("--expected", metavar="TEXT", help="The answer key.")
 @_environment_option
 @click.option(
-    "--verifier", "verifiers", metavar="NAME", multiple=True, help="Repeatable.  [default: exact]"
+    "--verifier",
+    "verifiers",
+    metavar="NAME",
+    multiple=True,
+    help="A built-in, or one from verifiers/. Repeatable.  [default: exact]",
 )
 def init_task(name: str, **fields: Any) -> None:
     """Write tasks/NAME/. Files for the agent go in its resources/ folder."""
@@ -96,7 +105,13 @@ def init_verifier(name: str) -> None:
 @click.option("--instructions", metavar="COLUMN", help="What the agent is asked.")
 @click.option("--template", metavar="TEXT", help="Instructions with {column} slots.")
 @click.option("--expected", metavar="COLUMN", multiple=True, help="The answer key. Repeatable.")
-@click.option("--verifier", "verifiers", metavar="NAME", multiple=True, help="Repeatable.")
+@click.option(
+    "--verifier",
+    "verifiers",
+    metavar="NAME",
+    multiple=True,
+    help="A built-in, or one from verifiers/. Repeatable.",
+)
 @click.option("--name", metavar="COLUMN", help="Each Task's name.  [default: NAME-1, NAME-2, …]")
 @click.option("--info", metavar="COLUMN", multiple=True, help="Sent to the agent. Repeatable.")
 @click.option("--files", metavar="COLUMN", multiple=True, help="Paths of files for the agent.")
@@ -106,7 +121,14 @@ def init_verifier(name: str) -> None:
 @click.option("--sheet", metavar="NAME", help="Which sheet of a workbook.")
 @click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: UTF-8]")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="How to read 1,234.")
-@click.option("--task", "tasks", metavar="PATTERN", multiple=True, help="Tasks to include.")
+@click.option(
+    "--task",
+    "tasks",
+    metavar="PATTERN",
+    multiple=True,
+    shell_complete=complete.tasks,
+    help="Tasks to include. Repeatable.",
+)
 def init_benchmark(
     benchmark_name: str, file: Path | None, tasks: Sequence[str], **columns: Any
 ) -> None:

@@ -10,6 +10,7 @@ import click
 
 from plural.cli import EXIT_CHECK_FAILED, EXIT_UNSCORED, echo_json, json_option
 from plural.protocol.errors import InputError
+from plural_runner.cli import complete
 from plural_runner.cli.places import check_output, find_job
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ _OPTIONS = [
     click.option(
         "--baseline",
         metavar="JOB",
+        shell_complete=complete.jobs,
         help="Exit with 1 if an Agent is significantly worse than in this Job: an id or a folder.",
     ),
     click.option("--junit", type=_FILE, help="Write the results here as JUnit XML."),

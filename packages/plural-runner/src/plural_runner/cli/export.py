@@ -8,6 +8,7 @@ import click
 
 from plural.cli import example, shown_json
 from plural.protocol.text import counted
+from plural_runner.cli import complete
 from plural_runner.cli.places import check_output, find_job
 from plural_runner.cli.terminal import say
 
@@ -24,7 +25,7 @@ _BY_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".xml": "junit", ".md": "markdow
         "plural job export latest --format atif --output episodes",
     )
 )
-@click.argument("reference", metavar="JOB")
+@complete.job_argument
 @click.option(
     "--format",
     "kind",

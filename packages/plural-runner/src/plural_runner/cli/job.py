@@ -3,9 +3,10 @@ from typing import Any
 import click
 
 from plural.cli import echo_json, example, json_option
+from plural_runner.cli import complete
 from plural_runner.cli.concluding import Ending, ending_options
 from plural_runner.cli.places import find_job, project_jobs
-from plural_runner.cli.running import given, sending_options, watched
+from plural_runner.cli.running import given, scoring_options, sending_options, watched
 from plural_runner.cli.terminal import say, score, table, warn
 
 __all__ = ["find_job", "job"]
@@ -60,7 +61,7 @@ def _scores(overview: dict[str, Any]) -> str:
     "show",
     epilog=example("plural job show latest --trials", "plural job show latest --fail-under 0.8"),
 )
-@click.argument("reference", metavar="JOB")
+@complete.job_argument
 @click.option("--trials", is_flag=True, help="List every Trial too.")
 @ending_options
 def show_job(reference: str, trials: bool, ending: Ending) -> None:
@@ -73,7 +74,7 @@ def show_job(reference: str, trials: bool, ending: Ending) -> None:
 
 
 @job.command(epilog=example("plural job resume latest"))
-@click.argument("reference", metavar="JOB")
+@complete.job_argument
 @click.option(
     "--rerun-errors",
     is_flag=True,
@@ -100,9 +101,10 @@ def resume(reference: str, rerun_errors: bool, ending: Ending, **options: Any) -
 
 
 @job.command(epilog=example("plural job rescore latest"))
-@click.argument("reference", metavar="JOB")
+@complete.job_argument
+@scoring_options
 @ending_options
-def rescore(reference: str, ending: Ending) -> None:
+def rescore(reference: str, ending: Ending, **options: Any) -> None:
     """Apply today's Verifiers and keys to a Job's episodes, as a new Job. Calls no agent."""
     with watched() as progress:
         from plural_runner.api import Job
@@ -116,5 +118,5 @@ def rescore(reference: str, ending: Ending) -> None:
             [agent.name for agent in stored.agents],
             lambda: [x.record for x in same_tasks(Exam(exam), folder, scoring_may_differ=True)],
         )
-        result = Job(exam, observer=progress).rescore(folder.path)
+        result = Job(exam, observer=progress, **given(options)).rescore(folder.path)
     ending.conclude(result)

@@ -4,6 +4,7 @@ import click
 
 from plural.cli import echo_json, example
 from plural.protocol.text import counted
+from plural_runner.cli import complete
 from plural_runner.cli.concluding import Ending, ending_options
 from plural_runner.cli.running import given, sending_options, watched
 from plural_runner.cli.terminal import say
@@ -19,14 +20,26 @@ if TYPE_CHECKING:
         "plural run --benchmark doors --agent acme --fail-under 0.8 --baseline ./last-build",
     )
 )
-@click.option("--task", metavar="NAME", help="The one Task to run.")
-@click.option("--benchmark", metavar="NAME", help="The Benchmark to run.")
-@click.option("--agent", "agents", metavar="NAME", multiple=True, required=True, help="Repeatable.")
+@click.option("--task", metavar="NAME", shell_complete=complete.tasks, help="The one Task to run.")
+@click.option(
+    "--benchmark", metavar="NAME", shell_complete=complete.benchmarks, help="The Benchmark to run."
+)
+@click.option(
+    "--agent",
+    "agents",
+    metavar="NAME",
+    multiple=True,
+    required=True,
+    shell_complete=complete.agents,
+    help="An Agent to score. Repeatable.",
+)
 @click.option(
     "--attempts", type=click.IntRange(1), metavar="N", help="Trials for each Task and Agent."
 )
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N Tasks.")
-@click.option("--tag", "tags", multiple=True, help="Run only Tasks with this tag. Repeatable.")
+@click.option(
+    "--tag", "tags", metavar="TAG", multiple=True, help="Run only Tasks with this tag. Repeatable."
+)
 @sending_options
 @click.option("--dry-run", is_flag=True, help="Check everything and show the plan; send nothing.")
 @ending_options

@@ -1,6 +1,7 @@
 import click
 
 from plural.cli import echo_json, example, json_option
+from plural_runner.cli import complete
 from plural_runner.cli.places import project_jobs
 
 
@@ -14,7 +15,11 @@ def trial() -> None:
 )
 @click.argument("trial_id", metavar="TRIAL")
 @click.option(
-    "--job", "reference", metavar="JOB", help="The Job's folder, if it is kept elsewhere."
+    "--job",
+    "reference",
+    metavar="JOB",
+    shell_complete=complete.jobs,
+    help="The Job's folder, if it is kept elsewhere.",
 )
 @click.option("--full", is_flag=True, help="Don't shorten long values.")
 @json_option

@@ -149,7 +149,7 @@ def _openings(rows: list[str]) -> Iterator[str]:
                 number += 1
                 dx, dy = (-24, 5) if turn else (0, 24)
                 at = f'x="{middle[0] + dx}" y="{middle[1] + dy}"'
-                yield f'<text {at} font-size="12">D{number:02}</text>'
+                yield f'<text {at} font-size="13">D{number:02}</text>'
 
 
 def _symbol(kind: str) -> Iterator[str]:

@@ -17,8 +17,7 @@ from plural_runner.definitions.agent import Agent, External
 from plural_runner.definitions.root import MARKER
 from plural_runner.demo import drawings
 from plural_runner.job.options import Observer
-from plural_runner.project import agents, scaffold
-from plural_runner.project.folders import yaml_file
+from plural_runner.project import scaffold
 from plural_runner.project.loader import Project
 from plural_runner.results.summary import JobResult
 from plural_runner.serving import Listen
@@ -80,12 +79,8 @@ def _vendor(folder: Path, name: str) -> Iterator[Agent]:
         )
     try:
         os.environ[secret] = key
-        agent = Agent(
-            name=name, model=f"demo/{name}", external=External(url=url, signing_key=secret)
-        )
-        yaml_file(folder, "agent", name).unlink(missing_ok=True)
-        agents.create_agent(folder, agent)
-        yield agent
+        # It gets no agent.yaml, since its address and key end with the run.
+        yield Agent(name=name, model=f"demo/{name}", external=External(url=url, signing_key=secret))
     finally:
         service.terminate()
         service.wait()

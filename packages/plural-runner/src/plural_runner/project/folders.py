@@ -13,6 +13,7 @@ from plural.protocol import yamlfile
 from plural.protocol.errors import FieldError, FieldPath, InputError
 from plural.protocol.text import one_line, suggest
 from plural_runner.definitions import blame, root
+from plural_runner.project.names import folder_names as folder_names
 from plural_runner.project.problems import Problems, ProblemsError
 
 T = TypeVar("T")
@@ -22,12 +23,6 @@ _FAULTS_SOUGHT = 20
 
 def yaml_file(project_root: Path, kind: str, name: str) -> Path:
     return project_root / f"{kind}s" / name / f"{kind}.yaml"
-
-
-def folder_names(project_root: Path, kind: str) -> list[str]:
-    """A folder whose file is misnamed counts too, so that it is reported and not skipped."""
-    files = (project_root / f"{kind}s").glob("*/*")
-    return sorted({file.parent.name for file in files if file.name.lower().startswith(f"{kind}.y")})
 
 
 def unknown(kind: str, name: str, known: list[str], project_root: Path) -> InputError:

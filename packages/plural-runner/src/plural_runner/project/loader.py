@@ -24,11 +24,11 @@ from plural_runner.project.cases.columns import Columns
 from plural_runner.project.cases.tasks import Cases, read_table
 from plural_runner.project.folders import (
     Definition,
-    folder_names,
     import_python,
     their_code,
     unknown,
 )
+from plural_runner.project.names import folder_names, python_files
 from plural_runner.project.problems import Problems
 from plural_runner.project.verifiers import Verifiers
 
@@ -83,6 +83,8 @@ class Project:
         found = {task for task in members if task.name == name}
         if len(found) > 1:
             raise InputError(f'Several Benchmarks have a Task named "{name}". Use --benchmark.')
+        if not found and name in self.benchmark_names():
+            raise InputError(f'"{name}" is a Benchmark, not a Task. Use --benchmark.')
         if not found:
             known = [*self.task_names(), *(task.name for task in members[:2000])]
             raise unknown("task", name, known, self.root)
@@ -118,6 +120,8 @@ class Project:
         if isinstance(written := self._python["benchmark"].get(name), Benchmark):
             return written
         if name not in self.benchmark_names():
+            if name in self.task_names():
+                raise InputError(f'"{name}" is a Task, not a Benchmark. Use --task.')
             raise unknown("benchmark", name, self.benchmark_names(), self.root)
         definition = Definition(self.root, "benchmark", name)
         fields, problems = definition.structure(files.BenchmarkFile), Problems()
@@ -203,8 +207,8 @@ class Project:
         """The module-level Tasks and Benchmarks, by kind and name."""
         found: dict[str, dict[str, Any]] = {"task": {}, "benchmark": {}}
         folders = {"task": self._task_folders, "benchmark": folder_names(self.root, "benchmark")}
-        scripts, problems = sorted((self.root / "tasks").glob("[!._]*.py")), Problems()
-        for file in (self.root / "tasks.py", *scripts, self.root / "benchmarks.py"):
+        problems = Problems()
+        for file in python_files(self.root):
             with problems.caught():
                 for value in _defined_in(file, self.root):
                     kind, name = "task" if isinstance(value, Task) else "benchmark", value.name
@@ -222,7 +226,7 @@ class Project:
 
 
 def _defined_in(file: Path, root: Path) -> list[Task | Benchmark]:
-    values = vars(import_python(file, root)).values() if file.is_file() else ()
+    values = vars(import_python(file, root)).values()
     return [
         each
         for value in values

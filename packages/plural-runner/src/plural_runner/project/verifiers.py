@@ -8,7 +8,8 @@ from plural.protocol.text import one_line, suggest
 from plural_runner.definitions import builtin
 from plural_runner.definitions.verifier import DeterministicVerifier, Verifier
 from plural_runner.project.files import VerifierFile
-from plural_runner.project.folders import Definition, folder_names
+from plural_runner.project.folders import Definition
+from plural_runner.project.names import folder_names
 from plural_runner.project.problems import Problems
 
 _KINDS = ("deterministic", "judge", *builtin.CHECKS)
