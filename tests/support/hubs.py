@@ -8,9 +8,16 @@ import json
 import os
 import re
 import subprocess
+from pathlib import Path
 from unittest import mock
 from urllib.parse import urlencode, urlsplit
 
+from click.testing import CliRunner
+
+from plural import cli
+from plural.protocol.errors import PluralError
+from plural_external.cli import commands as kit_commands
+from plural_runner.cli import commands as runner_commands
 from plural_runner.hub import recorder
 from plural_runner.hub.app import application
 from plural_runner.hub.database import Database
@@ -125,3 +132,22 @@ def hub_process(*flags, port=None, env=None):
     with listening(command, port, env=env, stderr=subprocess.PIPE, text=True) as process:
         process.url = f"http://127.0.0.1:{port}"
         yield process
+
+
+def children(process):
+    files = Path(f"/proc/{process.pid}/task").glob("*/children")
+    return [int(pid) for file in files for pid in file.read_text().split()]
+
+
+def invoke(*arguments, code=0, fails=False):
+    """Run a command in this process, which is far cheaper. With *fails*, return its error."""
+    for half in (runner_commands, kit_commands):
+        cli.merge(cli.plural, half)
+    done = CliRunner().invoke(cli.plural, list(map(str, arguments)))
+    if isinstance(done.exception, PluralError):
+        assert fails, done.exception
+        return str(done.exception)
+    if not isinstance(done.exception, SystemExit | None):
+        raise done.exception
+    assert done.exit_code == (2 if fails else code), done.output
+    return done.stderr if fails else done

@@ -75,7 +75,7 @@ def serve(database: "Database", **options: Any) -> None:
     from plural_runner.hub.gateway.service import Gateway
     from plural_runner.hub.routing import Hub
     from plural_runner.hub.settings import Settings
-    from plural_runner.hub.store import keys
+    from plural_runner.hub.store import keys, summaries
 
     upstream = take_gateway(options)
     settings = Settings(**options)
@@ -86,8 +86,11 @@ def serve(database: "Database", **options: Any) -> None:
             say("It has no keys yet. Make one: plural hub key create --role owner", err=True)
         if settings.behind_proxy and not (settings.public_url or settings.allowed_hosts):
             warn("It will refuse the proxy's host name until you give it with --public-url.")
+        await summaries.catch_up(database)
 
-    server.serve(Hub(database, settings, upstream and Gateway(upstream, database)), announce)
+    server.serve(
+        Hub(database, settings, Gateway(upstream, database) if upstream else None), announce
+    )
 
 
 @hub.group()

@@ -144,6 +144,7 @@ def export(
 ) -> None:
     """Write the traces that you name, or all that match, as JSON Lines."""
     import shutil
+    import sys
     import tempfile
 
     from plural_runner.hub import exporting
@@ -171,7 +172,7 @@ def export(
             with output.open("wb") as file:
                 shutil.copyfileobj(draft, file)
     else:
-        count = write(click.get_binary_stream("stdout"))
+        count = write(sys.stdout.buffer)
     say(f"Exported {counted(count, 'case' if cases else 'trace')}.", err=True)
     if cases and count:
         name = output.name if output else "cases.jsonl"

@@ -1,17 +1,16 @@
 """The JSON API. `plural.protocol.hub` describes the part that the kit calls."""
 
 import asyncio
-import time
 from typing import Any
 
 import sqlalchemy as sa
 from attrs import asdict
 from starlette.responses import Response
 
-from plural.protocol import codec, hub, jsontext, limits
-from plural.protocol.errors import InputError, TooLargeError
+from plural.protocol import hub
+from plural.protocol.errors import InputError
 from plural.protocol.text import one_line
-from plural_runner.hub import feed, incoming, selecting
+from plural_runner.hub import feed, selecting
 from plural_runner.hub.refusals import not_found
 from plural_runner.hub.registration import agent_from
 from plural_runner.hub.routing import EVERY_ROLE, OWNERS, TEAM, WRITERS, Call, Route, reply
@@ -52,25 +51,9 @@ async def list_agents(call: Call) -> Response:
 
 async def write_traces(call: Call) -> Response:
     body = await call.body(hub.BATCH_BYTES)
-    accepted, refused = await asyncio.to_thread(_sift, body, call.key.agent)
+    accepted, refused = await call.hub.intake.sift(body, call.key.agent)
     await call.database.write(traces.write, call.project, accepted)
     return reply(hub.TraceReceipt(accepted=len(accepted), refused=refused))
-
-
-def _sift(body: bytes, agent: str | None) -> tuple[list[incoming.Incoming], list[hub.RefusedTrace]]:
-    fields = jsontext.parse(
-        body, what="The batch", limit=hub.BATCH_BYTES, nesting=limits.NESTING + 2
-    )
-    batch = codec.structure(fields, hub.TraceBatch, place="The batch", ignore_unknown=True)
-    if len(batch.traces) > hub.BATCH_TRACES:
-        raise TooLargeError(f"The batch has over {hub.BATCH_TRACES} traces. Send fewer at a time.")
-    accepted, refused, now = [], [], time.time()
-    for index, document in enumerate(batch.traces):
-        try:
-            accepted.append(incoming.accept(document, only_agent=agent, now=now))
-        except InputError as error:
-            refused.append(hub.RefusedTrace(index=index, error=str(error)))
-    return accepted, refused
 
 
 async def list_traces(call: Call) -> Response:

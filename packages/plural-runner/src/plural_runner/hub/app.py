@@ -47,7 +47,8 @@ def application(hub: Hub) -> Starlette:
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         async with hub.gateway or contextlib.nullcontext():
-            yield
+            with contextlib.closing(hub.intake):
+                yield
 
     door = _Door(hub)
     routes = [

@@ -5,6 +5,8 @@ The format is the number of the newest migration in `migrations/versions`.
 
 import asyncio
 import contextlib
+import fcntl
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,6 +26,10 @@ FORMAT = max(file.name[:4] for file in MIGRATIONS.glob("versions/[0-9]*.py"))
 FILE_NAME = "hub.db"
 
 _THREADS = 8
+_SQLITE_SETTINGS = (
+    *("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"),
+    *("cache_size=-16000", "wal_autocheckpoint=8000"),
+)
 # Any number that no other program locks, so that replicas starting together migrate in turn.
 _MIGRATION_LOCK = 7587_7587
 
@@ -52,10 +58,14 @@ class Database:
         folder = data or default_folder()
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         file = folder.absolute() / FILE_NAME
-        if not file.exists():
-            # It holds answer keys. SQLite gives its other files the same mode.
-            file.touch(0o600)
-        return cls(_sqlite(file), str(file))
+        with contextlib.ExitStack() as stack:
+            # SQLite doesn't wait its turn for the switch to WAL, which each new database makes.
+            stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not file.exists():
+                # It holds answer keys. SQLite gives its other files the same mode.
+                file.touch(0o600)
+            return cls(_sqlite(file), str(file))
 
     def reading(self) -> Connection:
         return self._engine.connect()
@@ -167,7 +177,7 @@ def _sqlite(file: Path) -> sa.Engine:
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        for setting in _SQLITE_SETTINGS:
             connection.execute(f"PRAGMA {setting}")
 
     return engine

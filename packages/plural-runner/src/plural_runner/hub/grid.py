@@ -1,5 +1,6 @@
 """A leaderboard's scores by Task and Agent revision, in a form that is quick to load. No I/O."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -78,7 +79,7 @@ class Grid:
 
     def compare(self, a: int, b: int) -> Comparison | None:
         names = dict(zip(self.tasks, self.tasks, strict=True))
-        return compare(_sheet(self.columns[a], names), _sheet(self.columns[b], names))
+        return compare(*(_sheet(self.columns[each], self.tasks, names) for each in (a, b)))
 
 
 def _column(sheet: Sheet, order: list[str], runs: list[Sheet]) -> Column:
@@ -103,12 +104,12 @@ def _cell(column: Column, row: int) -> Cell | None:
     return Cell(score, len(scores), unscored, column.jobs[column.runs[row]])
 
 
-def _sheet(column: Column, names: dict[str, str]) -> Sheet:
-    marks = [[(score, None, None, None) for score in scores] for scores in column.outcomes]
-    return Sheet(
-        agent=AgentRecord(**column.agent),
-        jobs=[],
-        attempts=1,
-        names=names,
-        marks={task: marks[cell] for task, cell in zip(names, column.cells, strict=True) if cell},
-    )
+def _sheet(column: Column, tasks: list[str], names: dict[str, str]) -> Sheet:
+    """Rebuild as much of a sheet as a comparison reads: its Tasks, and their scores."""
+    outcomes = list(map(tuple, column.outcomes))
+    cells = zip(tasks, map(outcomes.__getitem__, column.cells), strict=True)
+    scores = dict(itertools.compress(cells, column.cells))
+    agent, marks = AgentRecord(**column.agent), dict.fromkeys(scores, ())
+    sheet = Sheet(agent=agent, jobs=[], attempts=1, names=names, marks=marks)
+    vars(sheet)["scores"] = scores
+    return sheet

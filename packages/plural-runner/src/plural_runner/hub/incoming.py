@@ -1,6 +1,7 @@
 """Check a production trace, and work out what lists and searches need of it. No I/O."""
 
 import itertools
+import time
 import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -8,10 +9,10 @@ from typing import Any
 
 from attrs import frozen
 
-from plural.protocol import atif, identity, jsontext, limits
-from plural.protocol.errors import FieldError, InputError
+from plural.protocol import atif, codec, hub, identity, jsontext, limits
+from plural.protocol.errors import FieldError, InputError, TooLargeError
 from plural.protocol.text import one_line
-from plural_runner.hub.store import words
+from plural_runner.hub import words
 from plural_runner.results.integrity import reported_usage
 
 # A final write's place among the writes of its trace: after every other.
@@ -41,10 +42,30 @@ class Incoming:
     brief: Brief
     sequence: int
     deflated: bytes
-    words: list[str]
+    words: str
 
 
-def accept(document: Any, *, only_agent: str | None, now: float) -> Incoming:
+Sifted = tuple[list[Incoming], list[hub.RefusedTrace]]
+
+
+def sift(body: bytes, agent: str | None) -> Sifted:
+    """Part the JSON of a `TraceBatch` into good and bad traces. With *agent*, others' are bad."""
+    fields = jsontext.parse(
+        body, what="The batch", limit=hub.BATCH_BYTES, nesting=limits.NESTING + 2
+    )
+    batch = codec.structure(fields, hub.TraceBatch, place="The batch", ignore_unknown=True)
+    if len(batch.traces) > hub.BATCH_TRACES:
+        raise TooLargeError(f"The batch has over {hub.BATCH_TRACES} traces. Send fewer at a time.")
+    accepted, refused, now = [], [], time.time()
+    for index, document in enumerate(batch.traces):
+        try:
+            accepted.append(_accept(document, only_agent=agent, now=now))
+        except InputError as error:
+            refused.append(hub.RefusedTrace(index=index, error=str(error)))
+    return accepted, refused
+
+
+def _accept(document: Any, *, only_agent: str | None, now: float) -> Incoming:
     trace = atif.read(document)
     agent = identity.check_name(trace.agent.name, "agent.name")
     if only_agent not in (None, agent):
@@ -54,7 +75,7 @@ def accept(document: Any, *, only_agent: str | None, now: float) -> Incoming:
         raise jsontext.too_large("The trace", limits.TRACE_BYTES)
 
     facts, usage = trace.facts(), reported_usage(trace)
-    times = [step.timestamp for step in trace.steps if step.timestamp] or [None]
+    times = [step.timestamp for step in trace.steps if step.timestamp] or [""]
     started, ended = _seconds(facts.started_at or times[0]), _seconds(facts.ended_at or times[-1])
     tokens = [usage.prompt_tokens, usage.completion_tokens] if usage else []
     asked = next((step for step in reversed(trace.steps) if step.source == "user"), None)
@@ -72,12 +93,13 @@ def accept(document: Any, *, only_agent: str | None, now: float) -> Incoming:
     )
     tags = itertools.islice(facts.tags.items(), _MOST_TAGS)
     labels = [label for name, value in tags for label in (name, f"{name}={value}")]
+    fields = {"agent": agent, "status": brief.status, "version": brief.version}
     found = words.words_in("\n".join(_texts(brief, trace, facts)))
     return Incoming(
         brief,
         min(max(facts.sequence, 0), FINAL - 1) if facts.in_progress else FINAL,
         zlib.compress(data, 1),
-        [*words.label_words(labels), *found],
+        " ".join([*words.labels(labels, **fields), *found]),
     )
 
 
@@ -91,10 +113,10 @@ def _id_of(trace: atif.Trajectory) -> str:
 
 
 def _seconds(text: str | None) -> float | None:
-    if text is None:
+    if not text:
         return None
-    time = datetime.fromisoformat(text)
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    at = datetime.fromisoformat(text)
+    return at.replace(tzinfo=at.tzinfo or UTC).timestamp()
 
 
 def _texts(brief: Brief, trace: atif.Trajectory, facts: atif.RunFacts) -> Iterator[str]:

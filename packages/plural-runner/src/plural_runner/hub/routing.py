@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar
 
-from attrs import frozen
+from attrs import Factory, frozen
 from starlette.requests import Request
 from starlette.responses import Response
 
 from plural.protocol import codec, jsontext, limits
 from plural_runner.hub.database import Database
 from plural_runner.hub.gateway.service import Gateway
+from plural_runner.hub.intake import Intake
 from plural_runner.hub.refusals import RefusalError
 from plural_runner.hub.settings import Settings
 from plural_runner.hub.store.keys import Key, Role
@@ -29,6 +30,7 @@ class Hub:
     database: Database
     settings: Settings
     gateway: Gateway | None = None
+    intake: Intake = Factory(Intake)
 
 
 @frozen

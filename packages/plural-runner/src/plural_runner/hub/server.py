@@ -1,6 +1,7 @@
 """Serve a hub until the process is told to stop."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import uvloop
 
 from plural_runner import serving
+from plural_runner.blocking import rare_collections
 from plural_runner.hub.app import application
 from plural_runner.hub.pages import rendering
 from plural_runner.hub.routing import Hub
@@ -36,4 +38,7 @@ def serve(hub: Hub, beside: Callable[[str], Coroutine[Any, Any, None]]) -> None:
             await serving.serve(app, listener, tls, stop, grace_seconds=GRACE_SECONDS)
             companion.cancel()
 
-    uvloop.run(main())
+    # So that a collection, when it comes, needn't look through the libraries.
+    gc.freeze()
+    with rare_collections():
+        uvloop.run(main())

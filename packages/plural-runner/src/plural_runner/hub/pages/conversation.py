@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from plural.protocol import atif, jsontext
-from plural_runner.results.integrity import _ran, action_called
+from plural_runner.results.integrity import action_called, ran
 from plural_runner.results.records import Finding, TrialRecord
 
 
@@ -75,7 +75,7 @@ class Disagreements:
             for row, turn in enumerate(self._turns)
             for call in turn.step.tool_calls or ()
             if action_called(call, [finding.action or ""]) == finding.action
-            and _ran(call)
+            and ran(call)
             and not turn.step.is_copied_context
         ]
 

@@ -1,5 +1,7 @@
 """Work out a Job's statistics as its Trials arrive, so that no page has to."""
 
+import asyncio
+import contextlib
 import time
 from collections import Counter, defaultdict
 
@@ -20,6 +22,7 @@ from plural_runner.results.sheets import sheets
 # While a Job runs, the hub rests this many times as long as its last summary took.
 _REST = 9
 _PROBLEMS = 5
+_IS_CURRENT = tables.jobs.c.summarized.is_not_distinct_from(tables.jobs.c.digest)
 
 
 @frozen
@@ -56,6 +59,15 @@ def take_update(database: Database, project: str, job_id: str, body: bytes) -> M
     return update.reaches
 
 
+async def catch_up(database: Database) -> None:
+    """Make the summaries that a crash left undone, or that a migration cleared."""
+    table = tables.jobs
+    behind = sa.select(table.c.project, table.c.job_id).where(~_IS_CURRENT)
+    with contextlib.suppress(sa.exc.OperationalError):
+        for project, job_id in await database.read(lambda c: c.execute(behind).all()):
+            await asyncio.to_thread(_refresh, database, project, job_id)
+
+
 def _refresh(database: Database, project: str, job_id: str) -> None:
     """The summary is stored last, so whatever a crash leaves undone is done by the next update."""
     began = time.time()
@@ -69,9 +81,8 @@ def _refresh(database: Database, project: str, job_id: str) -> None:
     now = time.time()
     with database.writing() as connection:
         # A slower summary of an earlier moment mustn't replace that of the latest.
-        is_current = tables.jobs.c.summarized.is_not_distinct_from(tables.jobs.c.digest)
         connection.execute(
-            tables.jobs.update().where(tables.jobs.c.id == job.row, ~is_current),
+            tables.jobs.update().where(tables.jobs.c.id == job.row, ~_IS_CURRENT),
             {
                 "summary": summary,
                 "summarized": job.held.digest,

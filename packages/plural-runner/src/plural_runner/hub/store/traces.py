@@ -10,10 +10,11 @@ from sqlalchemy import Connection
 
 from plural.protocol.errors import InputError
 from plural.protocol.text import one_line
+from plural_runner.hub import words
 from plural_runner.hub.database import insert, upsert
 from plural_runner.hub.incoming import FINAL, Brief, Incoming
 from plural_runner.hub.refusals import not_found
-from plural_runner.hub.store import words
+from plural_runner.hub.store import word_index
 from plural_runner.hub.store.tables import trace_documents, traces
 
 STATUSES = ("in_progress", "completed", "failed")
@@ -70,7 +71,7 @@ def write(connection: Connection, project: str, batch: Iterable[Incoming]) -> No
     if written:
         documents = [{"trace": row, "deflated": each.deflated} for row, each in written.items()]
         upsert(connection, trace_documents, documents)
-        words.write(connection, {row: written[row].words for row in sorted(written)})
+        word_index.write(connection, {row: written[row].words for row in sorted(written)})
 
 
 def _replaces(new: Any, held: Any) -> Any:
@@ -130,7 +131,7 @@ def prune(connection: Connection, selection: Selection, *, limit: int) -> int:
     query, _ = _narrowed(connection, sa.select(traces.c.id), selection)
     doomed = connection.scalars(query.limit(limit)).all()
     gone = connection.execute(traces.delete().where(traces.c.id.in_(doomed))).rowcount
-    words.forget(connection, doomed)
+    word_index.forget(connection, doomed)
     return gone
 
 
@@ -141,7 +142,11 @@ def _narrowed(
     wanted = words.words_in(selection.search)
     if selection.search and not wanted:
         query = query.where(sa.false())
-    wanted += words.label_words(selection.tags)
-    if len(wanted) > _MOST_SEARCH_WORDS:
+    if len(wanted) + len(selection.tags) > _MOST_SEARCH_WORDS:
         raise InputError(f"Search for up to {_MOST_SEARCH_WORDS} words and tags at a time.")
-    return words.having(connection, query, traces.c.id, wanted) if wanted else (query, traces.c.id)
+    if not (wanted or selection.tags or selection.version):
+        return query, traces.c.id
+    # The index narrows by these too, which spares looking at every trace with a common word.
+    fields = {"agent": selection.agent, "status": selection.status, "version": selection.version}
+    wanted += words.labels(selection.tags, **fields)
+    return word_index.having(connection, query, traces.c.id, wanted)

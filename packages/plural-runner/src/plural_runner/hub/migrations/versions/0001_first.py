@@ -160,6 +160,7 @@ def upgrade() -> None:
             "CREATE VIRTUAL TABLE trace_words "
             "USING fts5(words, tokenize=ascii, detail=none, columnsize=0)"
         )
+        op.execute("INSERT INTO trace_words (trace_words, rank) VALUES ('automerge', 12)")
     else:
         op.execute("CREATE TABLE trace_words (rowid bigint PRIMARY KEY, words tsvector NOT NULL)")
         op.execute("CREATE INDEX trace_words_by_word ON trace_words USING gin (words)")

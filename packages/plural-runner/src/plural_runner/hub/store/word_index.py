@@ -1,0 +1,33 @@
+"""The index of each trace's words: FTS5 on SQLite, and a tsvector on PostgreSQL."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+from sqlalchemy.dialects.postgresql import TSQUERY, TSVECTOR
+
+_index = sa.table("trace_words", sa.column("rowid"), sa.column("words"))
+
+
+def write(connection: Connection, words: Mapping[int, str]) -> None:
+    forget(connection, words)
+    text: Any = sa.bindparam("text", type_=sa.Text)
+    stored = text if connection.dialect.name == "sqlite" else sa.cast(text, TSVECTOR)
+    rows = [{"trace": trace, "text": each} for trace, each in words.items()]
+    connection.execute(_index.insert().values(rowid=sa.bindparam("trace"), words=stored), rows)
+
+
+def forget(connection: Connection, traces: Collection[int]) -> None:
+    connection.execute(_index.delete().where(_index.c.rowid.in_(list(traces))))
+
+
+def having(
+    connection: Connection, query: Any, trace: sa.Column[int], words: list[str]
+) -> tuple[Any, sa.ColumnElement[int]]:
+    """Narrow *query* to the traces that have all *words*. Also return the id to order them by."""
+    if connection.dialect.name == "sqlite":
+        found = sa.literal_column("trace_words").op("MATCH")(" ".join(f'"{w}"' for w in words))
+    else:
+        found = _index.c.words.op("@@")(sa.cast(sa.literal(" & ".join(words)), TSQUERY))
+    return query.join(_index, _index.c.rowid == trace).where(found), _index.c.rowid
