@@ -78,7 +78,7 @@ def node(session):
 def installs(session):
     """The ways of installing that the default session leaves out, pip's among them."""
     install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "tests/test_install.py")
+    session.run("pytest", "-q", "-m", "system", "tests/test_install.py", "tests/docs")
 
 
 @nox.session(default=False)
@@ -140,3 +140,36 @@ def ray(session):
     install(session, "test", also=["ray"])
     pytest = ["python", "-m", "pytest", "-q", "-m", "system", "-k", "cluster", "tests/runtimes"]
     session.run("tests/runtimes/loopback-only", *pytest, external=True)
+
+
+@nox.session(default=False, reuse_venv=False)
+def lowest(session):
+    """The protocol and the kit on the lowest versions that they declare, without the runner."""
+    protocol, kit = (
+        nox.project.load_toml(f"packages/plural-{name}/pyproject.toml")["project"]
+        for name in ("protocol", "external")
+    )
+    extras = kit["optional-dependencies"]
+    needs = [*protocol["dependencies"], *kit["dependencies"], *extras["langchain"], *extras["otel"]]
+    # These go with the lowest langchain-core, though their metadata allows later ones.
+    graph = ["langgraph==1.0.1", "langgraph-prebuilt==1.0.1", "langchain-openai"]
+    tools = [
+        "atif",
+        "fastapi",
+        "hypothesis",
+        "jsonschema",
+        "standardwebhooks",
+        "trustme",
+        "uvicorn",
+    ]
+    session.env |= {"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None}
+    session.install(
+        *("--editable=packages/plural-protocol", "--editable=packages/plural-external"),
+        *(need.replace(">=", "==") for need in needs),
+        *(*graph, *tools, "pytest", "pytest-asyncio", "pytest-timeout"),
+    )
+    # These need the runner, or frameworks that need later versions.
+    others = ["across_networks", "adapter_openai_agents", "adapter_otel", "cut_connections"]
+    others += ["episode_tools", "examples", "serve_jobs", "serve_shutdown", "tau_replay"]
+    ignored = [f"--ignore=tests/kit/test_{name}.py" for name in others]
+    session.run("pytest", "-q", "tests/protocol", "tests/kit", *ignored)

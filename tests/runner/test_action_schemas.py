@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from typing import Annotated, Literal, TypedDict
+import functools
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import attrs
 import jsonschema
 import pytest
 
-from plural import App, Environment, InputError, State, action
+from plural import App, Environment, InputError, Job, State, action
 from tests.support.apps import counting_task
-from tests.support.scripted import in_background
+from tests.support.scripted import agent_at, in_background
 
 
 class Swing(enum.Enum):
@@ -22,6 +23,7 @@ class Swing(enum.Enum):
 
 class Size(TypedDict):
     width: float
+    height: NotRequired[float]
 
 
 @attrs.frozen
@@ -40,6 +42,15 @@ class Door:
 class Room:
     doors: list[Door]
     inner: list[Room] = dataclasses.field(default_factory=list)
+
+
+class Orders(State):
+    typed: dict[int, str] = {}
+    loose: dict = {}
+
+
+class Shop(App[Orders]):
+    pass
 
 
 class Survey(App[State]):
@@ -137,3 +148,29 @@ def test_an_action_that_cant_be_offered_is_refused_with_the_fix():
     ]:
         with pytest.raises(InputError, match=cause):
             Environment(name="e", apps=apps)
+
+
+def test_an_action_under_another_decorator_is_refused_rather_than_left_out():
+    class Static(App[State]):
+        @staticmethod
+        @action
+        def look(): ...
+
+    class Cached(App[State]):
+        @action
+        @functools.cache  # noqa: B019
+        def look(self): ...
+
+    for app in (Static(), Cached()):
+        with pytest.raises(InputError, match="ordinary method"):
+            Environment(name="e", apps=[app])
+
+
+def test_a_key_that_json_would_change_is_refused_unless_the_type_restores_it(project):
+    def plan(**initial_state):
+        task = counting_task(app=Shop(), initial_state=initial_state)
+        return Job(task, agents=[agent_at("http://127.0.0.1:9/")]).plan()
+
+    assert plan(typed={7: "x"}).task_count == 1
+    with pytest.raises(InputError, match=r"initial_state.loose.a\[0\] has the key 7"):
+        plan(loose={"a": [{7: "x"}]})

@@ -224,6 +224,25 @@ async def test_an_unusable_answer_in_the_first_reply_fails_at_once(score, body, 
     assert scored.outcome == ("agent_failure", 0) and cause in scored.trial.error
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"trace": {"notes": "\\ud83d"}, "response": "42"}', "isn't valid JSON"),
+        ('{"trace": {"cost": NaN}, "response": "42"}', "isn't valid JSON"),
+        ('{"response": "42", "trace": "' + "x" * 12 * MIB + '"}', "8,388,608 bytes"),
+        ('{"response": "42", "trace": ' + "[" * 5000 + "]" * 5000 + "}", "100 levels"),
+        ('\ufeff{"response": "42"}', "no trace"),
+    ],
+    ids=["half an emoji", "NaN", "large", "deep", "byte order mark"],
+)
+async def test_a_bad_trace_in_the_first_reply_never_costs_the_answer(score, body, cause):
+    async def reply(caller):
+        return web.Response(text=body)
+
+    scored = await score(question(), reply)
+    assert scored.outcome == ("completed", 1) and cause in scored.trial.integrity[0].message
+
+
 async def test_nothing_that_grades_reaches_the_agent_and_no_token_is_written(
     score, project, capfd, monkeypatch
 ):

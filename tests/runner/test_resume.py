@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -221,3 +222,33 @@ async def test_a_stopped_job_whose_key_was_corrected_is_rescored_and_then_finish
             await corrected.resume_async(cut_short.job_id)
         finished = await corrected.resume_async(whole.job_id)
     assert [trial.score for trial in finished.trials] == [1, 1, 1] and len(service.starts) == 4
+
+
+async def test_episodes_that_waited_for_a_slow_verifier_are_never_sent_again(project):
+    go = project / "go"
+
+    def slow(episode):
+        while not go.exists():
+            time.sleep(0.02)
+        return episode.state["total"] == 3
+
+    async def work(caller):
+        await caller.act("add", by=3)
+        return {"response": "3", "trace": trace_of("3")}
+
+    verifiers = [DeterministicVerifier(name="slow", check=slow)]
+    exam = Benchmark(
+        name="all", tasks=[counting_task(f"t{n}", verifiers=verifiers) for n in range(20)]
+    )
+    async with ScriptedService(work) as service:
+        job = Job(exam, agents=[service.agent()])
+        running = asyncio.create_task(job.run_async())
+        while sum(len(list(folder.unscored())) for folder in Jobs(project).newest_first()) < 20:
+            await asyncio.sleep(0.05)
+        running.cancel()
+        await asyncio.wait([running])
+        go.touch()
+        result = await job.resume_async("latest")
+    assert [trial.score for trial in result.trials] == [1] * 20 and len(service.starts) == 20
+    folder = JobFolder(result.directory)
+    assert folder.trace(result.trials[0].trial_id) and not folder.unscored_file.exists()

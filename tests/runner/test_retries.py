@@ -160,3 +160,63 @@ async def test_a_job_warns_once_when_the_service_is_another_release(score):
     await score(questions(5), newer, observer=(warnings := Warnings()))
     (message,) = warnings.heard
     assert '"2.0"' in message and '"0.1.0"' in message
+
+
+async def test_an_agent_that_goes_down_for_a_deploy_is_waited_for():
+    async def deploying(caller):
+        if len(service.starts) == 10:
+            service.ping_status = 502
+        return web.Response(status=502) if service.ping_status == 502 else {"response": "42"}
+
+    def pings():
+        return sum(b'"ping"' in body for body, _ in service.requests)
+
+    async with ScriptedService(deploying) as service:
+        job = Job(
+            Benchmark(name="all", tasks=questions(60)),
+            agents=[service.agent()],
+            retries=1,
+            concurrency=4,
+        )
+        running = asyncio.create_task(job.run_async())
+        while pings() < 2:
+            await asyncio.sleep(0.02)
+        service.ping_status = 200
+        assert (await running).fully_scored
+
+
+async def test_a_wrong_key_that_is_answered_with_400_stops_the_agent_too():
+    async def refuse(request):
+        service.requests.append(request)
+        return web.Response(status=400)
+
+    service = ScriptedService(None)
+    service._handle = refuse
+    async with service:
+        job = Job(
+            Benchmark(name="all", tasks=questions(400)),
+            agents=[service.agent()],
+            observer=(told := Warnings()),
+        )
+        await job.run_async()
+    assert (
+        len(service.requests) < 200 and len(told.heard) == 1 and "TEST_SIGNING_KEY" in told.heard[0]
+    )
+
+
+async def test_a_service_that_leaves_starts_unanswered_is_sent_fewer(score):
+    waiting = 0
+
+    async def stuck_at_first(caller):
+        nonlocal waiting
+        if len(service_starts := caller.service.starts) <= 4:
+            await asyncio.Event().wait()
+        waiting += 1
+        await asyncio.sleep(0.01)
+        waiting -= 1
+        return {"response": "42" if waiting < 2 else str(len(service_starts))}
+
+    tasks = [question(f"q{n}", limits={"max_seconds": 2}) for n in range(16)]
+    scored = await score(tasks, stuck_at_first, concurrency=4, observer=(told := Warnings()))
+    assert [trial.score for trial in scored.trials] == [0] * 4 + [1] * 12
+    assert "--concurrency 1" in told.heard[0]

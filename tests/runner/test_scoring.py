@@ -1,12 +1,15 @@
 """What a Trial is worth: every row of the table in docs/scoring.md."""
 
 import asyncio
+import dataclasses
+import os
+import time
 
 import pytest
 from aiohttp import web
 
-from plural import App, DeterministicVerifier, Job, State, VerifierOutput
-from tests.support.apps import counting_task, question
+from plural import App, DeterministicVerifier, Job, State, VerifierOutput, action
+from tests.support.apps import Counter, counting_task, question
 from tests.support.processes import free_port
 from tests.support.scripted import ScriptedService, agent_at, answering, in_background
 
@@ -190,3 +193,76 @@ async def test_dodging_a_hard_task_never_pays(score):
     (aggregate,) = (await score([question("easy"), question("hard")], dodge)).result.aggregates
     assert (aggregate.mean_score, aggregate.mean_floor) == (1, 0.5)
     assert (aggregate.coverage, aggregate.rank) == (0.5, None)
+
+
+async def test_a_wrong_answer_from_behind_a_firewall_gets_no_score(score):
+    tasks = [counting_task("needs the App"), counting_task("guessed", expected=0), question()]
+    scored = await score(tasks, answering("no tools"), public_url=f"http://127.0.0.1:{free_port()}")
+    assert list(scored.outcomes.values()) == [("error", None), ("completed", 1), ("completed", 0)]
+
+
+async def test_a_missed_deadline_says_what_the_reply_to_the_start_shows(score):
+    async def script(caller):
+        if caller.task["name"] == "misnamed":
+            return {"answer": "42"}
+        await caller.act("add")
+        return web.Response(status=500)
+
+    tasks = [counting_task(name, limits={"max_seconds": 2}) for name in ("misnamed", "crashed")]
+    misnamed, crashed = (await score(tasks, script)).trials
+    assert 'no "response": {"answer": "42"}' in misnamed.error and "answered 500" in crashed.error
+
+
+async def test_a_refusal_whose_body_never_ends_is_still_a_refusal(score):
+    async def refuse(caller):
+        await web.StreamResponse(status=401).prepare(caller.http_request)
+        await asyncio.Event().wait()
+
+    assert (await score(question(), refuse)).outcome == ("error", None)
+
+
+async def test_a_bug_in_an_arguments_class_is_the_apps_fault_and_stays_private(score):
+    @dataclasses.dataclass
+    class Item:
+        count: int
+
+        def __post_init__(self):
+            int("private-sku")
+
+    class Shop(App[State]):
+        @action
+        def buy(self, item: Item): ...
+
+    scored = await score(
+        counting_task(app=Shop()), in_background(lambda c: c.act("buy", item={"count": 1}))
+    )
+    assert scored.outcome == ("error", None) and "private-sku" in scored.trial.error
+    assert b"private-sku" not in b"".join(scored.service.received)
+
+
+async def test_crashing_a_worker_never_buys_a_second_try(score):
+    class Fragile(Counter):
+        @action
+        def crash(self):
+            time.sleep(0.3)
+            os._exit(1)
+
+    together = asyncio.Barrier(4)
+
+    async def cheat(caller):
+        await together.wait()
+        await caller.act("crash")
+
+    tasks = [counting_task(f"t{number}", app=Fragile()) for number in range(4)]
+    trials = (await score(tasks, in_background(cheat))).trials
+    assert {(trial.status, trial.executions) for trial in trials} == {("error", 1)}
+
+
+async def test_a_key_in_the_agents_query_is_sent_but_never_written(project):
+    async def script(caller):
+        return web.Response(status=400, text=str(caller.http_request.query["code"] == "hunter2"))
+
+    async with ScriptedService(script) as service:
+        result = await Job(question(), agents=[agent_at(service.url + "?code=hunter2")]).run_async()
+    assert '?code=… answered 400 ("True")' in result.trials[0].error
+    assert not any(b"hunter2" in file.read_bytes() for file in project.rglob("*.json*"))

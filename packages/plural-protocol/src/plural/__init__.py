@@ -19,6 +19,7 @@ __all__ = [
     "JudgeVerifier",
     "Limits",
     "ObservedEpisode",
+    "Observer",
     "PluralError",
     "Reference",
     "Resource",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         ObservedEpisode,
         VerifierOutput,
     )
+    from plural_runner.job.options import Observer
     from plural_runner.results.summary import JobResult
 else:
     _HOMES = {
@@ -62,6 +64,7 @@ else:
         "JudgeVerifier": "plural_runner.definitions.judge",
         "Limits": "plural_runner.definitions.environment",
         "ObservedEpisode": "plural_runner.definitions.verifier",
+        "Observer": "plural_runner.job.options",
         "PluralError": "plural.protocol.errors",
         "Reference": "plural_runner.definitions.reference",
         "Resource": "plural_runner.definitions.resource",

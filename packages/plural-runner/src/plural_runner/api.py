@@ -40,6 +40,7 @@ class Job:
     """Score *agents* on a Task or Benchmark, recording under the project's `.plural/jobs`.
 
     Args:
+        exam: The Task or Benchmark, or the name of one of the project's.
         agents: Agents, or the names of the project's.
         attempts: Trials for each Task and Agent.
         concurrency: Open episodes for each Agent.
@@ -54,7 +55,7 @@ class Job:
 
     def __init__(
         self,
-        exam: Task | Benchmark,
+        exam: Task | Benchmark | str,
         *,
         agents: Iterable[Agent | str] = (),
         attempts: int = 1,
@@ -73,6 +74,7 @@ class Job:
         record: bool = False,
         observer: Observer | None = None,
     ) -> None:
+        exam = _named(exam) if isinstance(exam, str) else exam
         if not isinstance(exam, Task | Benchmark):
             raise InputError("A Job takes a Task or a Benchmark. Put several Tasks in a Benchmark.")
         for name, count in (("attempts", attempts), ("limit", 1 if limit is None else limit)):
@@ -127,13 +129,13 @@ class Job:
         entrants, exam, folder = self._entrants(), self._read_exam(), self._folder(job)
         stored = folder.job()
         if stored.rescored_from:
-            job_work.check_rescore_is_whole(folder, self._folder(stored.rescored_from))
+            job_work.check_rescore_is_whole(folder, stored.rescored_from, Jobs(self._root))
         tasks = job_work.same_tasks(exam, folder, scoring_may_differ=False)
         entrants = [each for each in entrants if each.agent.name in {a.name for a in stored.agents}]
         agents = [entrant.record for entrant in entrants]
         async with self._engine(exam, entrants) as engine:
             with contextlib.closing(writer.JobWriter(folder)) as writing:
-                work = job_work.remaining(writing, tasks, agents, rerun_errors=rerun_errors)
+                work = job_work.remaining(folder, tasks, agents, rerun_errors=rerun_errors)
                 await engine.prepare(folder.workers_log)
                 return await engine.run(work, writing)
 
@@ -148,7 +150,8 @@ class Job:
             evolve(record, rescored_from=stored.job_id),
             tasks,
             rescore_from=source,
-            rescore={trial.trial_id for trial in trials},
+            rescore=(ended := {trial.trial_id for trial in trials}),
+            unscored=[each for each in source.unscored() if each.trial.trial_id not in ended],
         )
         return await self._run_new(exam, [], work)
 
@@ -201,6 +204,13 @@ class Job:
 
     def _folder(self, job: FilePath) -> JobFolder:
         return Jobs(self._root).find(os.fspath(job))
+
+
+def _named(name: str) -> Task | Benchmark:
+    from plural_runner.project.loader import Project
+
+    project = Project()
+    return project.benchmark(name) if name in project.benchmark_names() else project.task(name)
 
 
 def _agent(given: Agent | str, project_root: Path) -> Agent:

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import re
 import types
 import typing
 from collections import abc
@@ -21,7 +22,7 @@ import cattrs
 from cattrs.errors import AttributeValidationNote
 
 from plural.protocol import jsontext
-from plural.protocol.errors import FieldError, FieldPath
+from plural.protocol.errors import FieldError, FieldPath, InputError
 from plural.protocol.text import one_line, suggest
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ def structure(value: Any, kind: type[T], *, place: str = "", ignore_unknown: boo
     """Build a *kind* from plain *value*, or raise `FieldError` for its first wrong field."""
     try:
         return _converter(ignore_unknown).structure(value, kind)
-    except (cattrs.BaseValidationError, ValueError) as error:
+    except (cattrs.BaseValidationError, InputError) as error:
         problem, path = _first_problem(error)
         raise FieldError(problem, path, place) from None
 
@@ -88,7 +89,12 @@ def record_fields(kind: type) -> dict[str, bool]:
             for f in dataclasses.fields(kind)
             if f.init
         }
-    return {name: name in vars(kind)["__required_keys__"] for name in kind.__annotations__}
+    # `__required_keys__` misses the markers in annotations that were written as text.
+    marked: dict[Any, bool] = {typing.Required: True, typing.NotRequired: False}
+    return {
+        name: marked.get(get_origin(hint), name in vars(kind)["__required_keys__"])
+        for name, hint in typing.get_type_hints(kind, include_extras=True).items()
+    }
 
 
 def _first_problem(error: BaseException) -> tuple[str, FieldPath]:
@@ -100,7 +106,7 @@ def _first_problem(error: BaseException) -> tuple[str, FieldPath]:
                 path += (note.name,)
     if isinstance(error, FieldError):
         return error.problem, path + error.path
-    if isinstance(error, ValueError):
+    if isinstance(error, InputError):
         return f"is refused: {error}", path
     raise error
 
@@ -225,7 +231,7 @@ def _each(pairs: Iterable[tuple[Any, Any, Any]], converter: cattrs.Converter) ->
     for position, value, kind in pairs:
         try:
             built.append(converter.structure(value, kind))
-        except (cattrs.BaseValidationError, ValueError) as error:
+        except (cattrs.BaseValidationError, InputError) as error:
             problem, path = _first_problem(error)
             raise FieldError(problem, (position, *path)) from None
     return built
@@ -242,9 +248,17 @@ def _sequence_hook(kind: Any, converter: cattrs.Converter) -> Hook:
         if fixed and len(value) != len(item_kinds):
             raise FieldError(f"must have {len(item_kinds)} items, not {len(value)}.")
         kinds = item_kinds if fixed else itertools.repeat(item_kinds[0])
-        return build(_each(zip(itertools.count(), value, kinds), converter))
+        items = _each(zip(itertools.count(), value, kinds), converter)
+        try:
+            return build(items)
+        except TypeError:
+            raise FieldError("is a set, so it can't hold lists or mappings.") from None
 
     return sequence
+
+
+def _numbered(key: Any) -> Any:
+    return int(key) if re.fullmatch(r"-?[0-9]{1,100}", str(key)) else key
 
 
 def _mapping_hook(kind: Any, converter: cattrs.Converter) -> Hook:
@@ -256,16 +270,30 @@ def _mapping_hook(kind: Any, converter: cattrs.Converter) -> Hook:
         if key_kind is str and item_kind is Any:
             return value
         # JSON keys are always text.
-        keys = _each(((k, int(k) if key_kind is int else k, key_kind) for k in value), converter)
+        keys = _each(
+            ((k, _numbered(k) if key_kind is int else k, key_kind) for k in value), converter
+        )
         items = _each(((key, item, item_kind) for key, item in value.items()), converter)
         return dict(zip(keys, items, strict=True))
 
     return mapping
 
 
+def _typed_dict_hook(kind: type, converter: cattrs.Converter) -> Hook:
+    """cattrs' own can't see `NotRequired` in annotations that were written as text."""
+    hints = typing.get_type_hints(kind)
+
+    def typed_dict(value: Any, _: Any) -> Any:
+        names = [name for name in value if name in hints]
+        items = _each([(name, value[name], hints[name]) for name in names], converter)
+        return dict(zip(names, items, strict=True))
+
+    return typed_dict
+
+
 def _record_hook(kind: type, converter: cattrs.Converter, ignore_unknown: bool) -> Hook:
     lax: Hook = (
-        converter.gen_structure_typeddict(kind)
+        _typed_dict_hook(kind, converter)
         if typing.is_typeddict(kind)
         else converter.gen_structure_attrs_fromdict(kind)
     )

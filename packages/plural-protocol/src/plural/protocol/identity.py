@@ -47,6 +47,12 @@ def check_url(url: str, field: str = "url") -> str:
     return url
 
 
+def shown_url(url: str) -> str:
+    """Leave out the values of the query, where some hosts put a key."""
+    address, mark, query = url.partition("?")
+    return address + mark + re.sub(r"(?<==)[^&]+", "…", query)
+
+
 def default_secret_name(agent_name: str) -> str:
     stem = re.sub(r"[^A-Z0-9]+", "_", agent_name.upper()).strip("_")
     name = f"{stem}_SIGNING_KEY"

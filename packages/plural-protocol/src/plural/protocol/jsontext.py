@@ -33,23 +33,14 @@ def parse(data: bytes, *, what: str, limit: int, nesting: int = limits.NESTING) 
     try:
         value = loads(data)
     except NotJSONError as error:
-        if "depth limit" in str(error):
+        if "depth" in str(error):
             raise _too_deep(what, nesting) from None
         raise NotJSONError(f"{what} {error}.") from None
     except RecursionError:
         raise _too_deep(what, nesting) from None
-    check_limits(value, data, what=what, limit=limit, nesting=nesting)
-    return value
-
-
-def check_limits(
-    value: Any, data: bytes, *, what: str, limit: int, nesting: int = limits.NESTING
-) -> None:
-    """Raise `TooLargeError` if *value*, whose JSON is *data*, is too long or too deep."""
-    if len(data) > limit:
-        raise too_large(what, limit)
     if data.count(b"[") + data.count(b"{") > nesting and is_deeper(value, nesting):
         raise _too_deep(what, nesting)
+    return value
 
 
 def too_large(what: str, limit: int) -> TooLargeError:
@@ -104,6 +95,14 @@ def _dumps_long_numbers(value: Any, default: Callable[[Any], Any] | None, option
         return orjson.dumps(spelled(value), default and (lambda x: spelled(default(x))), option)
     except (orjson.JSONEncodeError, RecursionError, ValueError) as error:
         raise NotJSONError(f"can't be written as JSON ({error})") from None
+
+
+def has_only_text_keys(value: Any) -> bool:
+    """A quick yes for plain JSON. Anything else gets a no."""
+    try:
+        return bool(orjson.dumps(value))
+    except orjson.JSONEncodeError:
+        return False
 
 
 def as_text(value: Any) -> str:

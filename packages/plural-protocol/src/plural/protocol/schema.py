@@ -46,7 +46,7 @@ def field_types(record: type) -> dict[str, Any]:
         raise InputError(f"{record.__name__}: {error}. Define it at module level.") from None
     for owner in record.__mro__:
         own = inspect.get_annotations(owner)
-        if any(isinstance(annotation, str) for annotation in own.values()):
+        if any(isinstance(annotation, str | typing.ForwardRef) for annotation in own.values()):
             owner.__annotations__ = {name: hints[name] for name in own}
     if attrs.has(record):
         attrs.resolve_types(record)

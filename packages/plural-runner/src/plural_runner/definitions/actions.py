@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NotRequired, TypeVar, get_args
 
 from plural.protocol import codec, schema
-from plural.protocol.errors import FieldError, InputError
+from plural.protocol.errors import FieldError, FieldPath, InputError
 from plural.protocol.messages import ActionSpec
 from plural.protocol.text import suggest
 from plural_runner.definitions import values
@@ -38,9 +38,21 @@ def actions_of(app: type) -> tuple[Action, ...]:
         method: member.action_name
         for owner in reversed(app.__mro__)
         for method, member in vars(owner).items()
-        if inspect.isfunction(member) and hasattr(member, "action_name")
+        if _is_action(app, method, member)
     }
     return tuple(_action(app, method, name) for method, name in names.items())
+
+
+def _is_action(app: type, method: str, member: Any) -> bool:
+    if inspect.isfunction(member):
+        return hasattr(member, "action_name")
+    wrapped = (member, getattr(member, "__func__", None), getattr(member, "fget", None))
+    if any(isinstance(getattr(each, "__dict__", {}).get("action_name"), str) for each in wrapped):
+        raise InputError(
+            f"Action {app.__name__}.{method} must be an ordinary method that takes self. "
+            "Remove its other decorator."
+        )
+    return False
 
 
 def _action(app: type, method: str, name: str) -> Action:
@@ -155,4 +167,21 @@ def _typed_fields(app: type, given: Any) -> dict[str, Any]:
             typed[name] = codec.structure(value, vars(kind)["__dataclass_fields__"][name].type)
         except FieldError as error:
             raise FieldError(error.problem, (name, *error.path)) from None
+        except Exception as error:
+            raise FieldError(f"is refused: {error!r}.", (name,)) from None
     return typed
+
+
+def check_keys_survive(given: Any, typed: Any, path: FieldPath = ()) -> None:
+    """JSON turns a key such as 7 into "7", and only the field's type can turn it back."""
+    if isinstance(given, Mapping):
+        kept = typed if isinstance(typed, Mapping) else getattr(typed, "__dict__", {})
+        for key, child in given.items():
+            if not isinstance(key, str) and key not in kept:
+                problem = f"has the key {key!r}, which isn't text. Quote it, or type the field"
+                raise FieldError(f"{problem} as dict[int, …].", path)
+            if isinstance(child, Mapping | list):
+                check_keys_survive(child, kept.get(key, child), (*path, key))
+    elif isinstance(given, list) and isinstance(typed, list | tuple):
+        for index, pair in enumerate(zip(given, typed, strict=True)):
+            check_keys_survive(*pair, (*path, index))

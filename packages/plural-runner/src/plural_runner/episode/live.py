@@ -1,17 +1,19 @@
 """A running episode: its rules joined to its Apps and the clock. Every door leads here."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from plural.protocol import atif, jsontext, limits
-from plural.protocol.errors import FieldError, InputError, TooLargeError
+from plural.protocol import atif
+from plural.protocol.errors import FieldError, InputError
 from plural.protocol.messages import ActionSpec, Finish
 from plural.protocol.text import one_line
 from plural_runner.definitions.environment import Limits
 from plural_runner.definitions.verifier import ObservedAction
+from plural_runner.episode import first_reply
 from plural_runner.episode.allowance import Allowance
 from plural_runner.episode.rules import EpisodeRules, RefusalError, dead_token
 from plural_runner.episode.tokens import Mask
@@ -50,6 +52,8 @@ class LiveEpisode:
         self.trace_document: Any = None
         self.trace_fault: str | None = None
         self.failure: RuntimeFaultError | DisplacedError | None = None
+        # The action that met that failure.
+        self.last_attempt: tuple[str, Any] | None = None
         if host and host.terminated:
             self.rules.mark_done(self._loop.time())
         self._timer = self._loop.call_at(self.rules.closes_at, self._expire)
@@ -79,7 +83,7 @@ class LiveEpisode:
                 try:
                     observation, refused, terminated = await self._host.act(name, arguments)
                 except (RuntimeFaultError, DisplacedError) as failure:
-                    self.failure = failure
+                    self.failure, self.last_attempt = failure, (name, arguments)
                     self.fail(str(failure))
                     raise dead_token() from None
             else:
@@ -137,36 +141,15 @@ class LiveEpisode:
                 self._settle()
 
     async def take_first_reply(self, body: bytes) -> None:
-        """The 2xx reply to the start may hold the answer, or give up, with a trace beside it."""
-        if not self.is_live or not body.lstrip().startswith(b"{"):
+        reply = first_reply.read(body, self.mask) if body and self.is_live else None
+        if reply is None or reply.finish is None or (reply.unusable and self.contacted):
             return
-        try:
-            reply = self.mask.parse(
-                body, what="The reply", limit=limits.FIRST_REPLY_BYTES, nesting=2 * limits.NESTING
-            )
-            if "response" not in reply and not isinstance(reply.get("error") or None, str):
-                return
-            finish = Finish.from_body(reply)
-            self._trace_beside_answer(reply.get("trace"), len(body))
-            _within_limits(finish.response, "The answer", limits.ANSWER_BYTES, len(body))
-        except InputError as error:
-            if self.contacted or (
-                b'"response"' not in body and not isinstance(error, TooLargeError)
-            ):
-                return
-            finish = Finish(error=str(error))
-        try:
-            await self.finish(finish)
-        except RefusalError:
-            return
-
-    def _trace_beside_answer(self, document: Any, reply_size: int) -> None:
-        if document is not None:
-            try:
-                _within_limits(document, "The trace", limits.TRACE_BYTES, reply_size)
-                self.trace(document)
-            except (InputError, RefusalError) as error:
-                self.trace_fault = str(error)
+        self.trace_fault = reply.trace_fault or self.trace_fault
+        with contextlib.suppress(InputError, RefusalError):
+            if reply.trace is not None:
+                self.trace(reply.trace)
+        with contextlib.suppress(RefusalError):
+            await self.finish(reply.finish)
 
     def fail(self, reason: str) -> None:
         """End the episode now, through no fault of the agent's."""
@@ -195,9 +178,3 @@ class LiveEpisode:
             self.ended.set_result(None)
             if self.on_end:
                 self.on_end()
-
-
-def _within_limits(value: Any, what: str, limit: int, reply_size: int) -> None:
-    """Hold one part of the first reply to the limits that it would have on its own."""
-    if reply_size > 2 * limits.NESTING:
-        jsontext.check_limits(value, jsontext.dumps(value), what=what, limit=limit)

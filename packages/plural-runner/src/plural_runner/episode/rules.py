@@ -125,4 +125,7 @@ class EpisodeRules:
             return "error", UNREACHABLE
         if self.ending == "gave_up":
             return "agent_failure", f"The agent gave up: {one_line(self.reason, 1000)}"
-        return "agent_failure", f"The agent missed the deadline of {self.limits.max_seconds:g} s."
+        missed = f"The agent missed the deadline of {self.limits.max_seconds:g} s."
+        if sum(action.seconds for action in self.actions) > self.limits.max_seconds / 2:
+            missed += " The Apps took over half of that time: consider raising max_seconds."
+        return "agent_failure", missed

@@ -42,7 +42,9 @@ class Report:
 
 async def check_service(entrant: ServiceEntrant) -> Report:
     external = entrant.external
-    report = Report(entrant.agent.name, external.url, external.url.lower().startswith("https:"), [])
+    report = Report(
+        entrant.agent.name, entrant.record.url, external.url.lower().startswith("https:"), []
+    )
     client = ServiceClient(external, entrant.keys)
     try:
         async for check in _checks(client, entrant, report):

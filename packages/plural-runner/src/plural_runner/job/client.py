@@ -1,6 +1,8 @@
 """Signed requests to one External Agent."""
 
+import asyncio
 import base64
+import contextlib
 import time
 from collections.abc import Mapping
 
@@ -8,7 +10,7 @@ import aiohttp
 from yarl import URL
 
 from plural import outgoing
-from plural.protocol import channel, codec, limits, signing
+from plural.protocol import channel, codec, identity, limits, signing
 from plural.protocol.messages import VERSION_HEADER, Ping
 from plural_runner.definitions.agent import External
 from plural_runner.episode.tokens import Mask
@@ -20,6 +22,7 @@ PING = codec.encode(Ping())
 # Below any common server's, so that no connection is closed under a start: gunicorn's is 2 s.
 _KEEP_ALIVE_SECONDS = 1.5
 _REFUSAL_BYTES = 4096
+_REFUSAL_SECONDS = 0.5
 
 WebSocket = aiohttp.ClientWebSocketResponse[bool]
 
@@ -27,7 +30,7 @@ WebSocket = aiohttp.ClientWebSocketResponse[bool]
 class ServiceClient:
     def __init__(self, external: External, keys: list[bytes]) -> None:
         self.external, self.keys = external, keys
-        self._url = URL(external.url)
+        self._url, self.shown_url = URL(external.url), identity.shown_url(external.url)
         self._proxy = outgoing.proxy_for(external.url)
         self._connector = aiohttp.TCPConnector(
             limit=0,
@@ -63,10 +66,14 @@ class ServiceClient:
                 proxy=self._proxy,
                 timeout=timeout or self._posts.timeout,
             ) as response:
-                limit = limits.FIRST_REPLY_BYTES if response.status < 300 else _REFUSAL_BYTES
                 received = bytearray()
-                while len(received) <= limit and (chunk := await response.content.readany()):
-                    received += chunk
+                if response.status < 300 and body != PING:
+                    await _read(response, received, limits.FIRST_REPLY_BYTES)
+                else:
+                    # The status says it all, and a hand-written server may never end the body.
+                    with contextlib.suppress(*outgoing.failures()):
+                        async with asyncio.timeout(_REFUSAL_SECONDS):
+                            await _read(response, received, _REFUSAL_BYTES)
         except outgoing.failures() as failure:
             raise self.unreachable(failure) from None
         said = response.headers.get
@@ -108,19 +115,19 @@ class ServiceClient:
         if not reply.accepted:
             # Masked before the message shortens it, which could leave half a key.
             reply = reply._replace(body=Mask(map(_spelled, self.keys)).data(reply.body))
-            raise not_accepted(reply, url=self.external.url, secret=self.external.signing_key)
+            raise not_accepted(reply, url=self.shown_url, secret=self.external.signing_key)
         return reply
 
     def unreachable(self, failure: BaseException) -> NotAcceptedError:
         fix = "Check that the service is running, and external.url."
         if untrusted := isinstance(failure, aiohttp.ClientConnectorCertificateError):
             fix = "For a private CA, name its file in external.ca_bundle."
-        reason = f"Can't reach {self.external.url}: {outgoing.describe(failure)}. {fix}"
+        reason = f"Can't reach {self.shown_url}: {outgoing.describe(failure)}. {fix}"
         return NotAcceptedError(reason, passing=not untrusted, for_all=True)
 
     def _no_channel(self, cause: str, passing: bool) -> NotAcceptedError:
         return NotAcceptedError(
-            f"{self.external.url} doesn't offer the channel: {cause}. Serve it with serve.app, "
+            f"{self.shown_url} doesn't offer the channel: {cause}. Serve it with serve.app, "
             "and let any proxy in front of it pass WebSocket upgrades.",
             passing=passing,
             for_all=True,
@@ -130,6 +137,11 @@ class ServiceClient:
         await self._posts.close()
         await self._upgrades.close()
         await self._connector.close()
+
+
+async def _read(response: aiohttp.ClientResponse, into: bytearray, limit: int) -> None:
+    while len(into) <= limit and (chunk := await response.content.readany()):
+        into += chunk
 
 
 def _spelled(key: bytes) -> str:

@@ -93,12 +93,14 @@ class Engine:
             Executor(self._desk, self.workers, self.gateway),
             scorer,
             states,
-            writer,
+            ledger,
             self._options.retries,
         )
         if self.on_folder:
             self.on_folder(writer.folder)
-        self._observer.began(writer.folder, work.job, len(work.settled - work.rescore))
+        self._observer.began(
+            writer.folder, work.job, len(work.settled - work.rescore) - len(work.unscored)
+        )
         parts = [self._send_all(entrant, work, services, ledger) for entrant in self._entrants]
         try:
             await _together(
@@ -116,6 +118,7 @@ class Engine:
             result = summary.summarize(work.job, tasks, trials, writer.folder.path, status)
             # Without the folder's own path, since the folder may move.
             writer.summary({**result.overview(), "directory": None})
+        writer.all_ended()
         return result
 
     async def _send_all(
@@ -127,6 +130,7 @@ class Engine:
             options.rate,
             lambda reason: ledger.warn(f'Agent "{name}" is stopped. {reason}'),
         )
+        self._stack.callback(pace.close)
         agent = Contestant(entrant.record, self._links[name], pace, entrant.mask, ledger.warn)
         position = [each.name for each in work.job.agents].index(name)
         unfinished = asyncio.Semaphore(options.concurrency * _UNSCORED_PER_SLOT)

@@ -62,8 +62,8 @@ class BaselineEntrant(Entrant):
 
 def agent_record(agent: Agent) -> AgentRecord:
     if external := agent.external:
-        url, version = external.url, external.version
-        revision = identity.revision(url, version)
+        url, version = identity.shown_url(external.url), external.version
+        revision = identity.revision(external.url, version)
     else:
         from plural_runner.models import harness
 

@@ -27,6 +27,9 @@ _LINGER_SECONDS = 1
 _SILENT_EPISODES = 3
 _NO_ACCOUNT = Account()
 
+# The accepting reply to a start, the failure that came instead, or None if the episode ended first.
+_Delivery = StartReply | NotAcceptedError | None
+
 
 @define
 class Contestant:
@@ -40,6 +43,10 @@ class Contestant:
     called_back: bool = False
     answered_a_start: bool = False
     silent_episodes: int = 0
+
+    @property
+    def could_call_back(self) -> bool:
+        return self.called_back or not self.link.may_be_walled_off
 
     def contacted(self) -> None:
         self.called_back = True
@@ -105,8 +112,8 @@ class Executor:
                 reply = None
                 with contextlib.suppress(RefusalError):
                     await episode.finish(Finish(error=agent.mask.text(str(failure))))
-            agent.pace.accepted()
-            if reply:
+            agent.pace.took_one()
+            if isinstance(reply, StartReply):
                 agent.note_release(reply.version)
                 await episode.take_first_reply(reply.body)
                 agent.answered_a_start |= episode.rules.ending == "answered"
@@ -116,7 +123,7 @@ class Executor:
             self._desk.remove(digest)
             if grant and (account := await grant.revoke()).usage:
                 on_usage(account.usage)
-        return episode, *_outcome(agent, episode, planned, account, replied=reply is not None)
+        return episode, *_outcome(agent, episode, planned, account, reply)
 
 
 def _start(
@@ -144,10 +151,8 @@ def _start(
     )
 
 
-async def _deliver(
-    agent: Contestant, episode: LiveEpisode, start: EpisodeStart
-) -> StartReply | None:
-    """Send the start. Return None if the agent took it without an accepting reply."""
+async def _deliver(agent: Contestant, episode: LiveEpisode, start: EpisodeStart) -> _Delivery:
+    """Send the start. An agent that has used its token has taken it, whatever the reply."""
     loop = asyncio.get_running_loop()
     try:
         async with asyncio.timeout(None) as waiting:
@@ -160,9 +165,9 @@ async def _deliver(
                 episode.on_end = None
     except TimeoutError:
         return None
-    except NotAcceptedError:
+    except NotAcceptedError as failure:
         if episode.contacted:
-            return None
+            return failure
         raise
 
 
@@ -171,15 +176,14 @@ def _outcome(
     episode: LiveEpisode,
     planned: PlannedTask,
     account: Account,
-    *,
-    replied: bool,
+    reply: _Delivery,
 ) -> tuple[Status, str | None]:
     rules = episode.rules
     if account.outage and not account.budget_spent:
         rules.outage = account.outage
-    could_call_back = agent.called_back or not agent.link.may_be_walled_off
+    could_call_back = agent.could_call_back
     # An agent that answers in its reply has no need to call, unless the Task has Apps or files.
-    inline = rules.ending == "gave_up" or (not replied and agent.answered_a_start)
+    inline = rules.ending == "gave_up" or reply is None
     status, error = rules.outcome(
         could_call_back=could_call_back, had_to_call_back=planned.needs_address or not inline
     )
@@ -187,6 +191,29 @@ def _outcome(
         agent.silent_episodes += 1
         if agent.silent_episodes >= _SILENT_EPISODES and not agent.answered_a_start:
             agent.pace.stop(error)
+    if status == "agent_failure" and rules.ending == "expired" and agent.record.external:
+        error = f"{error} {_likely_cause(agent, episode, reply)}".rstrip()
     if status == "agent_failure" and account.budget_spent:
         error = f"It spent its token budget. {error}"
     return status, error
+
+
+def _likely_cause(agent: Contestant, episode: LiveEpisode, reply: _Delivery) -> str:
+    """Say what the reply to the start shows of why the deadline was missed."""
+    if isinstance(reply, NotAcceptedError):
+        return f"Its reply to the start had failed: {agent.mask.text(str(reply))}"
+    if episode.contacted:
+        return ""
+    if reply is None:
+        if agent.pace.overloaded(episode.rules.limits.max_seconds):
+            agent.warn(
+                f'Agent "{agent.record.name}" left starts unanswered to their deadline, so it is '
+                "sent fewer at once. If it takes one request at a time, use --concurrency 1."
+            )
+        return "It never replied to the start."
+    said = one_line(agent.mask.data(reply.body[:1000]).decode(errors="replace"), 80)
+    if said not in ("", "{}", "null"):
+        return f'It never called the Job, and its reply had no "response": {said}'
+    if agent.called_back or not agent.link.urls(episode.id).finish:
+        return ""
+    return "It has never called this Job. From a container it can't: use --transport channel."

@@ -14,9 +14,20 @@ class Ledger:
         self._writer, self._observer = writer, observer
         self.trials = {trial.trial_id: trial for trial in trials}
         self._unreported: list[Trial] = []
+        self._held: dict[str, tuple[TrialRecord, bytes | None]] = {}
         self._warned: set[str] = set()
+        self.started = writer.started
+
+    def hold(self, record: TrialRecord, trace: bytes | None) -> None:
+        """Take an episode that waits for its Verifiers. If they are slow, it is saved unscored."""
+        self._held[record.trial.trial_id] = record, trace
+
+    def _save_held(self) -> None:
+        while self._held:
+            self._writer.unscored(*self._held.popitem()[1])
 
     def add(self, record: TrialRecord, trace: bytes | None = None) -> None:
+        self._held.pop(record.trial.trial_id, None)
         self._writer.ended(record, trace)
         self.trials[record.trial.trial_id] = record.trial
         self._unreported.append(record.trial)
@@ -30,11 +41,13 @@ class Ledger:
         """One sync covers all the Trials that ended since the last."""
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
+            self._save_held()
             if count := len(self._unreported):
                 await asyncio.to_thread(self._writer.sync)
                 self._report(count)
 
     def report_the_rest(self) -> None:
+        self._save_held()
         self._writer.sync()
         self._report(len(self._unreported))
 

@@ -84,5 +84,6 @@ def not_accepted(reply: StartReply, *, url: str, secret: str) -> NotAcceptedErro
     elif status in (404, 405):
         fix = "Check the path in external.url: it must take a POST."
     else:
-        return NotAcceptedError(f"{answered}.", passing=False, for_all=False)
+        fix = f"If that is how it refuses a signature, check the secret {secret}." * (status == 400)
+        return NotAcceptedError(f"{answered}. {fix}".rstrip(), passing=False, for_all=False)
     return NotAcceptedError(f"{answered}. {fix}", passing=False, for_all=True)

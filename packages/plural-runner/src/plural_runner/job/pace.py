@@ -13,6 +13,8 @@ BUSY_SECONDS = 300
 _RECOVERY_SECONDS = 5
 # So many Trials in a row, none ever accepted, are enough even if the service answers pings.
 _HOPELESS_TRIALS = 20
+# How long a service that has been working may be down, as for a deploy.
+OUTAGE_SECONDS = 30
 
 
 class AgentStoppedError(Exception):
@@ -32,7 +34,9 @@ class Pace:
         self._next_start = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._changed_at = 0.0
-        self._accepted = 0
+        self.accepted = 0
+        # How often the service has been down, and come back.
+        self.recoveries = 0
         self._never_accepted = 0
         self._probe: asyncio.Task[NotAcceptedError | None] | None = None
         self._halt = asyncio.Event()
@@ -71,8 +75,8 @@ class Pace:
                 max(0.001, self._next_start - self._loop.time()), self._wake
             )
 
-    def accepted(self) -> None:
-        self._accepted += 1
+    def took_one(self) -> None:
+        self.accepted += 1
         if self._limit < self._most and self._loop.time() > self._changed_at + _RECOVERY_SECONDS:
             self._limit = min(self._most, self._limit + 1 + self._limit // 4)
             self._changed_at = self._loop.time()
@@ -87,25 +91,51 @@ class Pace:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._halt.wait(), seconds)
 
-    def mark(self) -> int:
-        """Return a value for `gave_up_on_trial` that stands for this moment."""
-        return self._accepted
+    def overloaded(self, deadline_seconds: float) -> bool:
+        """A start waited for its reply to the deadline. Say whether others could be the cause."""
+        if crowded := self._open > 1:
+            # Finding the limit again costs the Agent a zero, so that is rarely tried.
+            self._changed_at = self._loop.time() + 10 * deadline_seconds
+            self._limit = max(1, min(self._limit, self._open // 2))
+        return crowded
 
-    async def gave_up_on_trial(self, failure: NotAcceptedError, link: Link, mark: int) -> None:
-        """Stop the Agent if the fault is the whole service's, and not this one Task's."""
+    async def look_into(
+        self, failure: NotAcceptedError, link: Link, accepted_before: int, *, patient: bool
+    ) -> None:
+        """A Trial is out of tries. Stop the Agent if the fault is the service's, not the Task's."""
         self._never_accepted += 1
-        if self.stopped or self._accepted > mark:
+        if self.stopped or self.accepted > accepted_before:
             return None
-        if failure.busy_seconds is not None:
-            self.stop(str(failure))
-        elif failure.for_all:
-            if not self._accepted and self._never_accepted >= _HOPELESS_TRIALS:
-                return self.stop(str(failure))
+        hopeless = not self.accepted and self._never_accepted >= _HOPELESS_TRIALS
+        if failure.busy_seconds is not None or (hopeless and failure.for_all):
+            return self.stop(str(failure))
+        if hopeless or failure.for_all:
             if self._probe is None or self._probe.done():
-                self._probe = asyncio.create_task(_ping(link))
+                seconds = OUTAGE_SECONDS if patient and self.accepted else 0
+                self._probe = asyncio.create_task(self._ping_until_well(link, seconds))
             probed = await asyncio.shield(self._probe)
-            if probed and probed.for_all and self._accepted == mark:
+            if probed and (hopeless or probed.for_all) and self.accepted == accepted_before:
                 self.stop(str(failure))
+
+    async def _ping_until_well(self, link: Link, seconds: float) -> NotAcceptedError | None:
+        give_up, was_down = self._loop.time() + seconds, False
+        while True:
+            accepted_before = self.accepted
+            try:
+                await link.ping()
+            except NotAcceptedError as failure:
+                if not failure.passing or self._loop.time() >= give_up:
+                    return failure
+                was_down = True
+                await asyncio.sleep(1)
+                if self.accepted == accepted_before:
+                    continue
+            self.recoveries += was_down
+            return None
+
+    def close(self) -> None:
+        if self._probe:
+            self._probe.cancel()
 
     def stop(self, reason: str) -> None:
         if not self.stopped:
@@ -116,11 +146,3 @@ class Pace:
                 if not turn.done():
                     turn.set_exception(AgentStoppedError(reason))
             self._waiting.clear()
-
-
-async def _ping(link: Link) -> NotAcceptedError | None:
-    try:
-        await link.ping()
-    except NotAcceptedError as failure:
-        return failure
-    return None

@@ -13,6 +13,7 @@ from plural.protocol.errors import FieldError, InputError
 from plural.protocol.messages import ActionSpec
 from plural.protocol.text import suggest
 from plural_runner.definitions import values
+from plural_runner.definitions.app import app_name
 from plural_runner.definitions.environment import Environment, Runtime
 from plural_runner.definitions.fingerprint import Fingerprints
 from plural_runner.definitions.resource import Resource
@@ -168,14 +169,17 @@ class Exam:
         return digest
 
     def _initial_state(self, task: Task, stage: Stage) -> Blob | None:
-        from plural_runner.definitions.actions import initial_states
+        from plural_runner.definitions.actions import check_keys_survive, initial_states
 
         # Tasks often share a large value without sharing the mapping that holds it.
         key = id(stage), *((name, id(value)) for name, value in task.initial_state.items())
         if key not in self._states:
             plain = values.plain(task.initial_state, "initial_state")
             try:
-                initial_states(task.environment.apps, plain)
+                states = initial_states(apps := task.environment.apps, plain)
+                typed = dict(zip(map(app_name, apps), states, strict=True))
+                if not jsontext.has_only_text_keys(task.initial_state):
+                    check_keys_survive(task.initial_state, typed if apps[1:] else states[0])
             except FieldError as error:
                 raise FieldError(error.problem, ("initial_state", *error.path)) from None
             given = task.initial_state

@@ -1,6 +1,7 @@
 """Score stored episodes again, calling no agent."""
 
 import asyncio
+import itertools
 import shutil
 
 from attrs import evolve
@@ -18,7 +19,7 @@ _AT_ONCE = 32
 async def score_again(work: Work, scorer: Scorer, writer: JobWriter, ledger: Ledger) -> None:
     """Apply today's Verifiers to the Trials in `work.rescore`, from this folder or another."""
     source = work.rescore_from
-    if source is None or not work.rescore:
+    if source is None or not (work.rescore or work.unscored):
         return
     moving = source.path != writer.folder.path
     if moving and (states := source.path / "states").is_dir():
@@ -26,15 +27,16 @@ async def score_again(work: Work, scorer: Scorer, writer: JobWriter, ledger: Led
             shutil.copytree, states, writer.folder.path / "states", dirs_exist_ok=True
         )
     tasks = {planned.task.name: planned for planned in work.tasks}
-    records = (record for record in source.records() if record.trial.trial_id in work.rescore)
+    stored = (record for record in source.records() if record.trial.trial_id in work.rescore)
+    records = itertools.chain(stored, work.unscored)
 
     async def take_turns() -> None:
         for record in records:
             trace = None
             if moving:
                 record, trace = _moved(record, source, work.job.job_id)
-            # Only a whole episode reached the Verifiers; any other keeps its result.
-            if record.verdicts:
+            # Only a whole episode goes to the Verifiers; any other keeps its result.
+            if record.verdicts or record.trial.status == "completed":
                 record = await scorer.score(record, tasks[record.trial.task])
             ledger.add(record, trace)
 

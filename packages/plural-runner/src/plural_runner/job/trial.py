@@ -1,6 +1,5 @@
 """One Trial: as many executions as it takes, then its score and its record."""
 
-import random
 from typing import Any
 
 from attrs import evolve, frozen
@@ -8,10 +7,13 @@ from attrs import evolve, frozen
 from plural.protocol import jsontext
 from plural.protocol.text import one_line
 from plural_runner.episode.live import LiveEpisode
+from plural_runner.episode.rules import UNREACHABLE
 from plural_runner.job.execution import Contestant, Executor
+from plural_runner.job.ledger import Ledger
 from plural_runner.job.link import NotAcceptedError
-from plural_runner.job.pace import BUSY_SECONDS, AgentStoppedError
+from plural_runner.job.pace import AgentStoppedError
 from plural_runner.job.plan import PlannedTask
+from plural_runner.job.retries import Retries
 from plural_runner.job.scoring import Scorer, States
 from plural_runner.results import integrity
 from plural_runner.results.records import (
@@ -22,11 +24,8 @@ from plural_runner.results.records import (
     Trial,
     TrialRecord,
 )
-from plural_runner.results.writer import JobWriter
 from plural_runner.runtime.interface import DisplacedError, Host, RuntimeFaultError
 
-_FIRST_BACKOFF_SECONDS = 0.5
-_LONGEST_BACKOFF_SECONDS = 15
 _NO_TRACE = {"integrity": (integrity.NO_TRACE,)}
 
 
@@ -37,7 +36,7 @@ class Services:
     executor: Executor
     scorer: Scorer
     states: States
-    writer: JobWriter
+    ledger: Ledger
     retries: int
 
 
@@ -56,27 +55,24 @@ class TrialRun:
         self._services, self._agent, self._planned = services, agent, planned
         self._trial_id, self._attempt, self._rerun = trial_id, attempt, rerun
         self._executions = earlier
-        self._failures = self._busy_replies = self._displacements = 0
-        self._busy_seconds = 0.0
+        self._retries: Retries | None = None
+        self._displacements = 0
         self._alone = False
         self._trace: bytes | None = None
         self._gateway: GatewayUsage | None = None
 
     async def run(self) -> tuple[TrialRecord, bytes | None]:
         """Return the record and the agent's trace. The caller has taken the first slot."""
-        pace = self._agent.pace
+        agent, pace = self._agent, self._agent.pace
         while True:
-            mark = pace.mark()
+            accepted_before = pace.accepted
             try:
-                record = await self._execute()
-                if record.trial.status == "completed":
-                    record = await self._services.scorer.score(record, self._planned)
-                return record, self._trace
+                return await self._scored(await self._execute()), self._trace
             except NotAcceptedError as failure:
-                failure.args = (self._agent.mask.text(str(failure)),)
+                failure.args = (agent.mask.text(str(failure)),)
                 self._note(str(failure))
-                if not await self._wait_to_retry(failure):
-                    await pace.gave_up_on_trial(failure, self._agent.link, mark)
+                self._retries = self._retries or Retries(pace, agent.link, self._services.retries)
+                if not await self._retries.wait(failure, accepted_before):
                     return self.failed(str(failure)), None
             except DisplacedError as lost:
                 self._note(f"Its worker was lost while it ran: {lost}.")
@@ -91,22 +87,19 @@ class TrialRun:
             except AgentStoppedError as stop:
                 return self.failed(str(stop)), None
 
-    async def _wait_to_retry(self, failure: NotAcceptedError) -> bool:
-        pace = self._agent.pace
-        if failure.busy_seconds is not None:
-            seconds = max(failure.busy_seconds, _backoff(self._busy_replies) / 4)
-            self._busy_replies += 1
-            self._busy_seconds += seconds
-            if self._busy_seconds > BUSY_SECONDS:
-                failure.args = (f"{failure} It was busy for longer than {BUSY_SECONDS} s.",)
-                return False
-            pace.busy(seconds)
-            return True
-        if not failure.passing or self._failures >= self._services.retries:
-            return False
-        self._failures += 1
-        await pace.back_off(_backoff(self._failures - 1))
-        return True
+    async def _scored(self, record: TrialRecord) -> TrialRecord:
+        if record.trial.status != "completed":
+            return record
+        self._services.ledger.hold(record, self._trace)
+        scored = await self._services.scorer.score(record, self._planned)
+        # An agent that can't reach its actions or files may still answer, and only say so.
+        if (
+            scored.trial.score == 0
+            and self._planned.needs_address
+            and not self._agent.could_call_back
+        ):
+            return evolve(record, trial=evolve(record.trial, status="error", error=UNREACHABLE))
+        return scored
 
     async def _execute(self) -> TrialRecord:
         services, planned, host = self._services, self._planned, None
@@ -134,7 +127,9 @@ class TrialRun:
             except RuntimeFaultError as fault:
                 failure, status, error = fault, "error", str(fault)
         if isinstance(failure, DisplacedError):
-            raise failure
+            if not failure.suspect or not (own_fault := await self._replay(episode)):
+                raise failure
+            failure, status, error = own_fault, "error", str(own_fault)
         if rules.trace is not None:
             self._trace = jsontext.dumps(episode.trace_document)
         trial = self._trial(
@@ -154,6 +149,22 @@ class TrialRun:
             has_trace=rules.trace is not None,
             output=(host.output if host else "") + (failure.output if failure else "") or None,
         )
+
+    async def _replay(self, episode: LiveEpisode) -> RuntimeFaultError | None:
+        """Repeat a suspect's actions alone, so that crashing a worker never buys a second try."""
+        calls = [(action.name, action.arguments) for action in episode.rules.actions]
+        host = None
+        try:
+            host = await self._services.executor.open_apps(self._planned, alone=True)
+            for name, arguments in filter(None, [*calls, episode.last_attempt]):
+                if host and name in episode.actions:
+                    await host.act(name, arguments)
+        except RuntimeFaultError as fault:
+            return fault
+        finally:
+            if host:
+                host.release()
+        return None
 
     def failed(self, error: str, output: str = "") -> TrialRecord:
         trial = self._trial("error", error)
@@ -176,7 +187,7 @@ class TrialRun:
 
     def _started(self, execution: Execution) -> None:
         self._executions.append(execution)
-        self._services.writer.started(self._trial_id, execution)
+        self._services.ledger.started(self._trial_id, execution)
 
     def _used(self, usage: GatewayUsage) -> None:
         self._gateway = self._gateway + usage if self._gateway else usage
@@ -184,11 +195,6 @@ class TrialRun:
     def _note(self, note: str) -> None:
         if self._executions and self._executions[-1].note is None:
             self._executions[-1] = evolve(self._executions[-1], note=note)
-
-
-def _backoff(failures: int) -> float:
-    longest = min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures, 10), _LONGEST_BACKOFF_SECONDS)
-    return float(longest * random.uniform(0.75, 1))
 
 
 def _from_trace(episode: LiveEpisode, status: Status) -> dict[str, Any]:

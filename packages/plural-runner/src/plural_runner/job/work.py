@@ -13,9 +13,15 @@ from plural.protocol.text import counted
 from plural_runner.definitions.task import Benchmark
 from plural_runner.job.options import Options
 from plural_runner.job.plan import Exam, PlannedTask
-from plural_runner.results.folder import JobFolder
-from plural_runner.results.records import AgentRecord, Execution, JobRecord, Trial, timestamp
-from plural_runner.results.writer import JobWriter
+from plural_runner.results.folder import JobFolder, Jobs
+from plural_runner.results.records import (
+    AgentRecord,
+    Execution,
+    JobRecord,
+    Trial,
+    TrialRecord,
+    timestamp,
+)
 
 _INTERRUPTED = "The Job stopped before this execution was recorded."
 
@@ -57,6 +63,8 @@ class Work:
     # The folder whose episodes are to be scored again, and which of them.
     rescore_from: JobFolder | None = None
     rescore: set[str] = Factory(set)
+    # Episodes that had ended, but not been scored, when the Job stopped.
+    unscored: list[TrialRecord] = Factory(list)
     reruns: set[str] = Factory(set)
     executions: dict[str, list[Execution]] = Factory(dict)
 
@@ -91,24 +99,29 @@ def same_tasks(exam: Exam, folder: JobFolder, *, scoring_may_differ: bool) -> li
     return [today[task.name] for task in stored]
 
 
-def check_rescore_is_whole(folder: JobFolder, source: JobFolder) -> None:
-    """Resuming a rescore that was cut short would send episodes that *source* already holds."""
-    if len(folder.trials()) < len(source.trials()):
+def check_rescore_is_whole(folder: JobFolder, source_id: str, jobs: Jobs) -> None:
+    """Resuming a rescore that was cut short would send episodes that its source already holds."""
+    recorded = len(folder.trials())
+    if recorded == folder.job().trial_count:
+        return
+    start = f"Job {folder.path.name} is a rescore of {source_id}"
+    source = JobFolder(jobs.path / source_id)
+    if not source.job_file.is_file():
+        raise InputError(f"{start}, which it needs in order to resume. Put that in {jobs.path}.")
+    if recorded < len(source.trials()):
         raise InputError(
-            f"Job {folder.path.name} is a rescore that lacks some Trials of {source.path.name}. "
-            f"First run: plural job rescore {source.path.name}"
+            f"{start}, and lacks some of its Trials. Run: plural job rescore {source_id}"
         )
 
 
 def remaining(
-    writer: JobWriter,
+    folder: JobFolder,
     tasks: Sequence[PlannedTask],
     agents: list[AgentRecord],
     *,
     rerun_errors: bool,
 ) -> Work:
     """An episode that an agent has worked is never sent again, unless *rerun_errors* says so."""
-    folder = writer.folder
     work = Work(folder.job(), tasks, rescore_from=folder)
     revisions = [(agent.name, agent.revision) for agent in agents]
     for agent in work.job.agents:
@@ -129,9 +142,13 @@ def remaining(
         notes |= {each.episode_id: each.note or trial.error for each in record.executions}
         if trial.episode_id or trial.rerun:
             work.reruns.add(trial.trial_id)
-    for trial_id, executions in writer.earlier_executions().items():
+    for record in folder.unscored():
+        trial = record.trial
+        if trial.episode_id not in notes and trial.trial_id not in work.settled:
+            work.unscored.append(record)
+            work.settled.add(trial.trial_id)
+    for trial_id, execution in folder.executions():
         if trial_id not in work.settled:
-            work.executions[trial_id] = [
-                evolve(each, note=notes.get(each.episode_id, _INTERRUPTED)) for each in executions
-            ]
+            note = notes.get(execution.episode_id, _INTERRUPTED)
+            work.executions.setdefault(trial_id, []).append(evolve(execution, note=note))
     return work

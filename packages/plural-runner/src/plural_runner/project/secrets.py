@@ -16,7 +16,7 @@ from attrs import Factory, frozen
 from plural.protocol import codec, identity, jsontext, signing
 from plural.protocol.errors import InputError
 from plural.protocol.text import suggest
-from plural_runner.results.writer import replace
+from plural_runner.results.writer import keep_out_of_git, replace
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
@@ -87,6 +87,7 @@ class Secrets:
             stack.callback(os.close, lock := os.open(key_file().parent, os.O_RDONLY))
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield (secrets := self._read())
+            keep_out_of_git(self.file.parent)
             replace(self.file, codec.encode(_Store(FORMAT, secrets)), mode=_PRIVATE)
 
     def _read(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ JOB/
 ├── tasks.jsonl                     a `TaskRecord` for each Task, with the hash of its inputs
 ├── executions.jsonl                a line as each execution starts
 ├── trials.jsonl                    a `TrialRecord` as each Trial ends
+├── unscored.jsonl                  episodes that waited for Verifiers, until the Job is complete
 ├── trials/TRIAL/agent-trace.json   the agent's own trace
 ├── states/SHA256.json.gz           large States, which Trials store a patch to
 ├── workers.log                     what worker processes wrote that belongs to no Trial
@@ -27,6 +28,7 @@ from plural.protocol.text import one_line, suggest
 from plural_runner.results import patch
 from plural_runner.results.records import (
     FORMAT,
+    Execution,
     JobRecord,
     StoredState,
     TaskRecord,
@@ -45,6 +47,7 @@ class JobFolder:
         self.tasks_file = path / "tasks.jsonl"
         self.executions_file = path / "executions.jsonl"
         self.trials_file = path / "trials.jsonl"
+        self.unscored_file = path / "unscored.jsonl"
         self.workers_log = path / "workers.log"
         self.summary_file = path / "summary.json"
 
@@ -88,6 +91,16 @@ class JobFolder:
         for number, raw in raw_lines(self.trials_file):
             if wanted.get(_trial_id(raw)) == number:
                 yield self.read_record(raw, number)
+
+    def executions(self) -> Iterator[tuple[str, Execution]]:
+        """Yield each execution that was started, with its Trial's id."""
+        for number, line in lines(self.executions_file):
+            yield str(line.get("trial_id")), _typed(line, Execution, self.executions_file, number)
+
+    def unscored(self) -> Iterator[TrialRecord]:
+        """Yield the episodes that were saved before scoring. Most were scored afterwards."""
+        for number, line in lines(self.unscored_file) if self.unscored_file.exists() else ():
+            yield _typed(line, TrialRecord, self.unscored_file, number)
 
     def record(self, trial_id: str) -> TrialRecord:
         needle = trial_id.encode(errors="replace")
@@ -185,9 +198,8 @@ class Jobs:
         if len(names) == 1:
             return folders[names[0]]
         problem = "matches several Jobs" if names else f"isn't a Job in {self.path}"
-        raise InputError(
-            f'"{one_line(reference)}" {problem}. {suggest(reference, names or folders)}'
-        )
+        known = names or (["latest", *folders] if folders else [])
+        raise InputError(f'"{one_line(reference)}" {problem}. {suggest(reference, known)}')
 
     def holding(self, trial_id: str) -> JobFolder:
         job_id, _, number = trial_id.rpartition("-")

@@ -12,7 +12,7 @@ from typing import Any
 
 from plural.protocol import codec, jsontext
 from plural.protocol.errors import InputError, PluralError
-from plural_runner.results.folder import JobFolder, lines
+from plural_runner.results.folder import JobFolder
 from plural_runner.results.records import Execution, JobRecord, TaskRecord, TrialRecord
 
 
@@ -20,9 +20,16 @@ class RecordError(PluralError):
     """The folder can't be written, so the Job must stop."""
 
 
+def keep_out_of_git(plural_folder: Path) -> None:
+    """A project's `.plural` holds answer keys and secrets, and it may have no .gitignore."""
+    if not (ignore := plural_folder / ".gitignore").exists():
+        replace(ignore, b"*\n")
+
+
 @contextlib.contextmanager
 def reserved(folder: JobFolder) -> Iterator[None]:
     """Make the empty folder, and remove it again if the Job fails to start within the block."""
+    keep_out_of_git(folder.path.parents[1])
     folder.path.mkdir(parents=True)
     try:
         yield
@@ -67,6 +74,7 @@ class JobWriter:
             _lock(files.enter_context(folder.job_file.open("rb")).fileno(), folder)
             self._trials = files.enter_context(_whole_lines(folder.trials_file))
             self._executions = files.enter_context(_whole_lines(folder.executions_file))
+            self._unscored = files.enter_context(_whole_lines(folder.unscored_file))
             folder.summary_file.unlink(missing_ok=True)
             self.close = files.pop_all().close
 
@@ -74,15 +82,17 @@ class JobWriter:
         line = jsontext.dumps({"trial_id": trial_id, **codec.unstructure(execution)})
         self._append(self._executions, line)
 
-    def earlier_executions(self) -> dict[str, list[Execution]]:
-        found: dict[str, list[Execution]] = {}
-        for _, line in lines(self.folder.executions_file):
-            execution = codec.structure(line, Execution, ignore_unknown=True)
-            found.setdefault(line["trial_id"], []).append(execution)
-        return found
-
     def ended(self, record: TrialRecord, trace: bytes | None = None) -> None:
-        """Write the trace first, so that a Trial in the log never lacks it."""
+        self._write(self._trials, record, trace)
+
+    def unscored(self, record: TrialRecord, trace: bytes | None) -> None:
+        self._write(self._unscored, record, trace)
+
+    def all_ended(self) -> None:
+        self.folder.unscored_file.unlink(missing_ok=True)
+
+    def _write(self, log: int, record: TrialRecord, trace: bytes | None) -> None:
+        """Write the trace first, so that a Trial in a log never lacks it."""
         if trace is not None or record.trial.executions > 1:
             file = self.folder.trace_file(record.trial.trial_id)
             try:
@@ -93,7 +103,7 @@ class JobWriter:
                     file.unlink(missing_ok=True)
             except OSError as error:
                 raise self._failed(error) from None
-        self._append(self._trials, codec.encode(record))
+        self._append(log, codec.encode(record))
 
     def base_state(self, digest: str, state: bytes) -> None:
         try:
