@@ -6,7 +6,6 @@ nothing heavy until a command runs, which keeps `--help` quick.
 
 import re
 import sys
-from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -154,16 +153,17 @@ def merge(into: click.Group, other: click.Group) -> None:
             into.add_command(command, name)
 
 
-def _complete_help(group: click.Group, featured: Sequence[str] = ()) -> None:
-    """List each command's whole first sentence, and show the first example of each."""
+def _fill_in_help(group: click.Group) -> list[str]:
+    """Have *group* list its commands uncut, with the first example of each. Return those."""
     examples = []
-    for name, command in sorted(group.commands.items()):
+    for _, command in sorted(group.commands.items()):
         command.short_help = command.get_short_help_str(limit=200)
         if isinstance(command, click.Group):
-            _complete_help(command)
-        if command.epilog and (name in featured or not featured):
+            examples += _fill_in_help(command)
+        elif command.epilog:
             examples.append(command.epilog.splitlines()[2].strip())
     group.epilog = example(*examples)
+    return examples
 
 
 def assemble() -> str:
@@ -171,7 +171,8 @@ def assemble() -> str:
     halves = entry_points(group="plural.commands")
     for half in halves:
         merge(plural, half.load())
-    _complete_help(plural, featured=("agent", "demo", "run"))
+    featured = ("plural agent key", "plural demo", "plural external try", "plural run")
+    plural.epilog = example(*(x for x in _fill_in_help(plural) if x.startswith(featured)))
     missing = [extra for extra in ("runner", "external") if extra not in halves.names]
     hint = "\n".join(f"plural-{x} isn't installed. {install_hint(x)}" for x in missing)
     if hint:

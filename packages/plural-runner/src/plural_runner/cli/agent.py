@@ -1,6 +1,7 @@
 import click
 
 from plural.cli import EXIT_CHECK_FAILED, echo_json, example, json_option
+from plural_runner.cli import complete
 from plural_runner.cli.terminal import say, table
 
 _COLOURS = {"passed": "green", "warning": "yellow", "failed": "red"}
@@ -104,7 +105,7 @@ def list_agents(as_json: bool) -> None:
 
 
 @agent.command(epilog=example("plural agent test takeoff"))
-@click.argument("name")
+@click.argument("name", shell_complete=complete.agents)
 @json_option
 def test(name: str, as_json: bool) -> None:
     """Check that a Job can reach an Agent's service, and that the service checks signatures.

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from plural.cli import echo_json, example, json_option
-from plural_runner.cli import hub_server, trace
+from plural_runner.cli import complete, hub_server, trace
 from plural_runner.cli.job import find_job
 from plural_runner.cli.terminal import say, warn
 
@@ -14,7 +14,10 @@ commands = click.Group(commands=[hub_server.hub, trace.trace])
 
 @commands.command(epilog=example("plural view", "plural view --port 8000"))
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, help="[default: any that is free]"
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="The port to serve on.  [default: any that is free]",
 )
 @click.option("--open", "browse", is_flag=True, help="Open the link in a browser.")
 def view(port: int, browse: bool) -> None:
@@ -37,7 +40,7 @@ def job() -> None:
 
 
 @job.command(epilog=example("plural job record latest"))
-@click.argument("reference", metavar="JOB")
+@complete.job_argument
 @json_option
 def record(reference: str, as_json: bool) -> None:
     """Send a Job to the hub at PLURAL_API_URL. What the hub holds already isn't sent again."""
@@ -54,12 +57,12 @@ def record(reference: str, as_json: bool) -> None:
 
 
 @job.command(epilog=example("plural job report latest --output report.html"))
-@click.argument("reference", metavar="JOB")
+@complete.job_argument
 @click.option(
     "--output",
     "-o",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="[default: report.html in the Job's folder]",
+    help="The file to write.  [default: report.html in the Job's folder]",
 )
 @click.option(
     "--trials",

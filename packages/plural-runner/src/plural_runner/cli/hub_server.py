@@ -59,7 +59,13 @@ def hub() -> None:
         "plural hub serve --listen 0.0.0.0:8443 --tls-cert hub.pem --tls-key hub-key.pem",
     )
 )
-@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:7587", show_default=True)
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:7587",
+    show_default=True,
+    help="The address to serve on.",
+)
 @click.option("--tls-cert", type=_FILE, help="The certificate to serve, in PEM.")
 @click.option("--tls-key", type=_FILE, help="Its private key.")
 @click.option("--behind-proxy", is_flag=True, help="A proxy in front of the hub ends TLS.")
@@ -111,7 +117,13 @@ def key() -> None:
     "its own Agent and writes and reads its own production traces.",
 )
 @click.option("--agent", metavar="NAME", help="The Agent that an agent key speaks for.")
-@click.option("--project", metavar="NAME", default="default", show_default=True)
+@click.option(
+    "--project",
+    metavar="NAME",
+    default="default",
+    show_default=True,
+    help="The project that the key opens.",
+)
 @click.option("--label", help="A note on who holds the key.")
 @json_option
 @with_database

@@ -7,6 +7,7 @@ import click
 
 from plural.cli import echo_json, example, json_option
 from plural.protocol.errors import InputError
+from plural_runner.cli import complete
 from plural_runner.cli.places import check_output, find_job, project_secrets
 from plural_runner.cli.terminal import say, warn
 
@@ -64,8 +65,14 @@ def key(private: bool, as_json: bool) -> None:
 @click.command(
     "scorecard", epilog=example("plural job scorecard latest --agent acme --output acme.json")
 )
-@click.argument("reference", metavar="JOB")
-@click.option("--agent", metavar="NAME", required=True, help="Whose results to sign.")
+@complete.job_argument
+@click.option(
+    "--agent",
+    metavar="NAME",
+    required=True,
+    shell_complete=complete.agents,
+    help="Whose results to sign.",
+)
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="A file, instead of stdout.")
 def write_scorecard(reference: str, agent: str, output: Path | None) -> None:
     """Sign one Agent's totals, for its vendor to show.

@@ -18,12 +18,16 @@ T = TypeVar("T")
 _agent_option = click.option("--agent", metavar="NAME", help="Only this Agent's.")
 _FILTERS = (
     _agent_option,
-    click.option("--status", type=click.Choice(["in_progress", "completed", "failed"])),
+    click.option(
+        "--status",
+        type=click.Choice(["in_progress", "completed", "failed"]),
+        help="Only those in this state.",
+    ),
     click.option("--search", "q", metavar="WORDS", help="Only those that hold all these words."),
     click.option("--tag", metavar="NAME[=VALUE]", multiple=True, help="Only those with this tag."),
     click.option("--version", help="Only this release's."),
     click.option("--since", metavar="WHEN", help="An age such as 12h or 7d, a date, or a time."),
-    click.option("--until", metavar="WHEN"),
+    click.option("--until", metavar="WHEN", help="The same, for the end of the period."),
 )
 
 
@@ -53,13 +57,15 @@ def _ask(work: Callable[["Client"], Awaitable[T]]) -> T:
 def trace() -> None:
     """Read, export and prune the production traces on the hub at PLURAL_API_URL.
 
-    TRACE is an id, or the start of one.
+    TRACE is an id, or the start of one. `show` also takes "latest".
     """
 
 
 @trace.command("list", epilog=example("plural trace list --agent support-bot --status failed"))
 @_filters
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@click.option(
+    "--limit", type=click.IntRange(1), default=50, show_default=True, help="List at most this many."
+)
 @json_option
 def list_traces(limit: int, as_json: bool, **filters: Any) -> None:
     """List traces, the last to arrive first."""
@@ -90,7 +96,7 @@ def list_traces(limit: int, as_json: bool, **filters: Any) -> None:
     )
 
 
-@trace.command(epilog=example("plural trace show 619aa508"))
+@trace.command(epilog=example("plural trace show 619aa508", "plural trace show latest"))
 @click.argument("reference", metavar="TRACE")
 @_agent_option
 @click.option("--full", is_flag=True, help="Don't shorten long values.")
@@ -101,7 +107,14 @@ def show(reference: str, agent: str | None, full: bool, as_json: bool) -> None:
     from plural_runner.cli.trial_text import print_line, print_steps
     from plural_runner.hub import exporting
 
-    document = _ask(lambda client: exporting.document(client, reference, agent or ""))
+    async def fetch(client: "Client") -> Any:
+        if reference == "latest":
+            async for page in exporting.briefs(client, _query(agent=agent), 1):
+                for last in page:
+                    return await exporting.document(client, last["trace_id"], last["agent"])
+        return await exporting.document(client, reference, agent or "")
+
+    document = _ask(fetch)
     if as_json:
         return echo_json(document)
     found = atif.read(document)
@@ -130,9 +143,14 @@ def show(reference: str, agent: str | None, full: bool, as_json: bool) -> None:
 )
 @click.argument("references", metavar="[TRACE]...", nargs=-1)
 @_filters
-@click.option("--limit", type=click.IntRange(1), help="[default: all]")
+@click.option("--limit", type=click.IntRange(1), help="Write at most this many.  [default: all]")
 @click.option("--cases", is_flag=True, help="Write a Benchmark's cases file in place of ATIF.")
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A file, instead of stdout.",
+)
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 def export(
     references: tuple[str, ...],

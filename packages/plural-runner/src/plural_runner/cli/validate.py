@@ -5,6 +5,7 @@ import click
 
 from plural.cli import EXIT_BAD_INPUT, EXIT_CHECK_FAILED, echo_json, example, json_option
 from plural.protocol.text import counted, one_line
+from plural_runner.cli import complete
 from plural_runner.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -15,8 +16,18 @@ _TASKS_NAMED = 20
 
 
 @click.command(epilog=example("plural validate", "plural validate --benchmark doors --strict"))
-@click.option("--task", metavar="NAME", help="Check only this Task, and the Agents.")
-@click.option("--benchmark", metavar="NAME", help="Check only this Benchmark, and the Agents.")
+@click.option(
+    "--task",
+    metavar="NAME",
+    shell_complete=complete.tasks,
+    help="Check only this Task, and the Agents.",
+)
+@click.option(
+    "--benchmark",
+    metavar="NAME",
+    shell_complete=complete.benchmarks,
+    help="Check only this Benchmark, and the Agents.",
+)
 @click.option("--strict", is_flag=True, help="Exit with 1 for warnings too.")
 @click.option(
     "--allow",

@@ -9,7 +9,8 @@ from plural.protocol import identity, jsontext, yamlfile
 from plural.protocol.errors import InputError
 from plural_runner.definitions.agent import Agent, External, belongs_to_the_service
 from plural_runner.definitions.endpoint import NUMERIC_SAMPLING
-from plural_runner.project.folders import Definition, folder_names, unknown, yaml_file
+from plural_runner.project.folders import Definition, unknown, yaml_file
+from plural_runner.project.names import folder_names
 
 _SAMPLING = (*NUMERIC_SAMPLING, "stop", "reasoning_effort")
 # What an ordinary Agent has, and an External Agent's service keeps to itself.

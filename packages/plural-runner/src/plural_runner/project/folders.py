@@ -13,7 +13,6 @@ from plural.protocol import yamlfile
 from plural.protocol.errors import FieldError, FieldPath, InputError
 from plural.protocol.text import one_line, suggest
 from plural_runner.definitions import blame, root
-from plural_runner.project.names import folder_names as folder_names
 from plural_runner.project.problems import Problems, ProblemsError
 
 T = TypeVar("T")
