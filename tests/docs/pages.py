@@ -37,6 +37,10 @@ def parse(text):
     return MarkdownIt("commonmark").enable("table").parse(text)
 
 
+def inlines(page):
+    return [part for token in parse(page.read_text()) for part in token.children or ()]
+
+
 def blocks(text):
     tokens = parse(text)
     for index, token in enumerate(tokens):

@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from itertools import accumulate
 from pathlib import Path
 
 import click
@@ -10,7 +11,7 @@ import pytest
 
 from plural import cli
 from tests.docs.cli_page import every_command
-from tests.docs.pages import PAGES, blocks
+from tests.docs.pages import PAGES, blocks, inlines
 from tests.support.processes import PLURAL, plural, write_files
 
 COMMANDS = every_command()
@@ -83,6 +84,18 @@ def test_every_command_in_the_manuals_code_blocks_exists_with_its_options():
     assert len([parsed(words) for script in shell for words in invocations(script)]) > 50
 
 
+def test_every_command_and_option_that_the_manual_names_exists():
+    spans = [x.content for page in PAGES for x in inlines(page) if x.type == "code_inline"]
+    options = {flag for x in COMMANDS.values() for each in x.params for flag in each.opts}
+    for span in spans:
+        if called := re.match(r"plural( [a-z]+)+", span):
+            words = called[0].split()
+            name = max(filter(COMMANDS.get, accumulate(words, "{} {}".format)), key=len)
+            assert name == called[0] or not isinstance(COMMANDS[name], click.Group), span
+        if re.match("plural |--[a-z]", span):
+            assert set(re.findall(r"(?<!\S)--[a-z-]+", span)) <= {*options, "--help"}, span
+
+
 def test_tab_completes_commands_options_and_names_without_running_the_project(
     tmp_path, monkeypatch
 ):
@@ -126,6 +139,7 @@ def test_tab_completes_commands_options_and_names_without_running_the_project(
         ("run --task doors --agent acne", 'Did you mean "acme"?'),
         ("run --task all --agent acme", "Use --benchmark."),
         ("run --benchmark doors --agent acme", "Use --task."),
+        ("job show lates", 'Did you mean "latest"?'),
         ("job show 20270131-090000-123abce", 'Did you mean "20270131-090000-123abcd"?'),
     ],
 )

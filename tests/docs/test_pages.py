@@ -7,14 +7,13 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from tests.docs import cli_page
-from tests.docs.pages import PAGES, ROOT, parse
+from tests.docs.pages import PAGES, ROOT, inlines, parse
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def links(page):
-    inlines = [part for token in parse(page.read_text()) for part in token.children or ()]
-    return [target for part in inlines if (target := part.attrGet("href") or part.attrGet("src"))]
+    return [link for part in inlines(page) if (link := part.attrGet("href") or part.attrGet("src"))]
 
 
 def anchors(page):
