@@ -4,9 +4,13 @@ import compileall
 import functools
 import importlib.util
 import os
+import resource
+import secrets
 import subprocess
 import sys
 from pathlib import Path
+
+from plural.protocol import signing
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -29,7 +33,7 @@ PEERS = {
     "otel": ["opentelemetry-sdk==1.46.2", "opentelemetry-exporter-otlp-proto-http==1.46.2"],
     "pydantic": ["pydantic-evals==2.85.0", "aiohttp==3.14.5"],
 }
-# Every other peer runs on this Python.
+# One must be on PATH. Every other peer runs on our own Python.
 _PYTHONS = {"harbor": ">=3.12"}
 
 _NO_TELEMETRY = {
@@ -52,12 +56,15 @@ def isolate():
         if name.startswith(_SETTINGS) and not name.startswith("PLURAL_TEST_"):
             del os.environ[name]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # 2,000 open episodes need more files than the usual soft limit.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     os.environ.update(
         _NO_TELEMETRY,
         no_proxy=f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}",
         PYTHONPATH=str(ROOT),
-        PLURAL_API_KEY="plural_" + "k" * 32,
-        PLURAL_SIGNING_KEY=(key := "whsec_" + "k" * 43 + "="),
+        PLURAL_API_KEY=f"plural_{secrets.token_urlsafe(32)}",
+        PLURAL_SIGNING_KEY=(key := signing.new_key()),
         VENDOR_KEY=key,
     )
 
@@ -84,5 +91,5 @@ def programs(peer):
 
 
 def _uv(command, *arguments):
-    uv = [sys.executable, "-m", "uv", "--quiet", "--no-config"]
+    uv = [sys.executable, "-m", "uv", "--quiet", "--no-config", "--no-python-downloads"]
     subprocess.run([*uv, command, *arguments], check=True, cwd=ROOT.anchor)

@@ -43,6 +43,7 @@ class Side:
     name: str
     command: Command
     server: Command | None = None
+    trials: int = 0
     # Called with the run's folder and the server's address, outside the timing.
     before: Callable[[Path, str], None] = lambda folder, url: None
     after: Callable[[Path], None] = lambda folder: None
@@ -99,6 +100,8 @@ def _run(side, command, url, server_pid):
             "s of CPU": usage.ru_utime + usage.ru_stime,
             "MB": usage.ru_maxrss / 1024,
         }
+        if side.trials:
+            figures["µs a Trial"] = figures["s"] / side.trials * 1e6
         if server_pid:
             figures["s of server CPU"] = _cpu_of(server_pid) - server_before
         child.returncode = os.waitstatus_to_exitcode(status)

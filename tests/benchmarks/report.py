@@ -7,28 +7,35 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
+from plural.protocol.text import counted
+
 
 @dataclass(frozen=True)
 class Target:
-    """*side* is *times* better than *peer*; or, with no peer, its figure is *under* a limit."""
+    """*side* is *times* better than *peer*, or better than a *limit*."""
 
     side: str
     unit: str
     peer: str | None = None
     times: float | None = None
-    under: float | None = None
+    limit: float | None = None
+
+    @property
+    def _is_rate(self):
+        return self.unit.endswith("/s")
 
     def cells(self, runs):
         """Return our figure, the peer's, the ratio, the goal and the verdict."""
         ours = _median(runs[self.side], self.unit)
         figure = _amount(ours, self.unit)
         if self.peer is None:
-            goal = f"under {_amount(self.under, self.unit)}"
-            return figure, "", "", goal, _verdict(ours < self.under)
+            goal = f"{'over' if self._is_rate else 'under'} {_amount(self.limit, self.unit)}"
+            met = ours > self.limit if self._is_rate else ours < self.limit
+            return figure, "", "", goal, _verdict(met)
         if self.peer not in runs:
             return figure, f"{self.peer}: not run", "", f"{self.times:g}x", ""
         theirs = _median(runs[self.peer], self.unit)
-        faster, slower = (ours, theirs) if self.unit.endswith("/s") else (theirs, ours)
+        faster, slower = (ours, theirs) if self._is_rate else (theirs, ours)
         # An added time can be lost in the noise, and then there is no ratio to give.
         ratio = f"{faster / slower:.2f}x" if min(faster, slower) > 0 else "n/a"
         peer = f"{self.peer}: {_amount(theirs, self.unit)}"
@@ -40,7 +47,9 @@ def text(row, runs):
     for name, figures in runs.items():
         first, *others = figures[0]
         values = [run[first] for run in figures]
-        spread = f"{_number(min(values))} to {_number(max(values))} in {len(values)} runs"
+        spread = (
+            f"{_number(min(values))} to {_number(max(values))} in {counted(len(values), 'run')}"
+        )
         rest = "".join(f", {_amount(_median(figures, unit), unit)}" for unit in others)
         lines.append(f"  {name:32}{_amount(_median(figures, first), first)} ({spread}){rest}")
     for target in _measured(row, runs):

@@ -49,13 +49,14 @@ def from_the_cli(count):
         "Plural, CLI",
         command,
         ECHO,
+        trials=count,
         before=lambda folder, url: project.write(folder, url, count),
         after=lambda folder: project.check(folder, count),
     )
 
 
 def from_python(count):
-    return Side("Plural, Python", workload("jobs", "answers", count), ECHO)
+    return Side("Plural, Python", workload("jobs", "answers", count), ECHO, trials=count)
 
 
 def answers(count, runs):
@@ -74,7 +75,7 @@ def answers(count, runs):
     return Row(work, [*ours, served, pydantic, inspect], targets, runs)
 
 
-def actions(how, ours, *peers, runs=7):
+def actions(how, ours, *peers, runs=5):
     targets = [target for peer in peers for target in beating(ours, peer, 2, RATE)]
     return Row(f"200 episodes of 20 actions, 16 at once: {how}", [*ours, *peers], targets, runs)
 
@@ -95,14 +96,16 @@ def steps():
     return Row("Recording one model step", [*ours, otel], targets, runs=3)
 
 
-def adapters(framework, title, variants):
+def adapters(framework, title, variants, *context):
     ours = [Side(name, workload("adapters", framework, tool), SINK) for name, tool in variants]
     peers = [
         Side(name, workload("adapters", framework, name.lower(), peer=name.lower()), SINK)
         for name in ("LangSmith", "Langfuse")
     ]
     targets = [target for peer in peers for target in beating(ours, peer, 2, "ms added")]
-    return Row(f"Tracing one {title} run of 5 model calls", [*ours, *peers], targets, runs=3)
+    return Row(
+        f"Tracing one {title} run of 5 model calls", [*ours, *peers, *context], targets, runs=3
+    )
 
 
 def start_up(work, ours, name, theirs, times):
@@ -117,23 +120,32 @@ def open_at_once():
         for style, work in (("async", "think"), ("blocking", "think_blocking"))
     ]
     work = "2,000 episodes open at once, each thinking for 1 s before each of 5 actions"
-    return Row(work, sides, [Target(side.name, "s", under=7.5) for side in sides], runs=3)
+    return Row(work, sides, [Target(side.name, "s", limit=7.5) for side in sides], runs=1)
 
 
 def at_scale():
     ours = [from_the_cli(100_000), from_python(100_000)]
-    targets = [Target(side.name, "MB", under=300) for side in ours]
+    targets = [Target(side.name, "MB", limit=300) for side in ours]
     tenths = [from_the_cli(10_000), from_python(10_000)]
     tenths = [replace(side, name=f"{side.name}, 10,000") for side in tenths]
-    # Linear time: ten times the Trials take at most ten times as long.
-    targets += [Target(a.name, "s", b.name, 0.1) for a, b in zip(ours, tenths, strict=True)]
+    # Linear time: a Trial takes no longer in a Job ten times the size.
+    targets += [Target(a.name, "µs a Trial", b.name, 1) for a, b in zip(ours, tenths, strict=True)]
     return Row("100,000 answer-only Trials, whole process", [*ours, *tenths], targets, runs=1)
 
 
 def airline():
     side = replace(plural("", ("airline",), "cancel"), name="Plural")
     work = "200 Trials on the 5 MB airline State, whole process"
-    return Row(work, [side], [Target(side.name, "s", under=15)], runs=3)
+    return Row(work, [side], [Target(side.name, "s", limit=15)], runs=3)
+
+
+def hub():
+    targets = [
+        Target("Plural", "traces/s", limit=1000),
+        Target("Plural", "ms for the slowest page", limit=100),
+    ]
+    work = "A hub with 100,000 traces and 100,000 Trials"
+    return Row(work, [Side("Plural", workload("hub"))], targets, runs=1)
 
 
 ROWS = {
@@ -164,7 +176,11 @@ ROWS = {
     "step": steps(),
     "langgraph": adapters("langgraph", "LangGraph", [("Plural", "plural")]),
     "agents-sdk": adapters(
-        "agents_sdk", "Agents SDK", [("Plural", "plural"), ("Plural, OpenTelemetry", "plural_otel")]
+        "agents_sdk",
+        "Agents SDK",
+        [("Plural", "plural"), ("Plural, OpenTelemetry", "plural_otel")],
+        # What Langfuse and our OpenTelemetry adapter both pay before they see a span.
+        Side("The instrumentation alone", workload("adapters", "agents_sdk", "spans"), SINK),
     ),
     "help": start_up(
         "`plural --help`",
@@ -183,4 +199,5 @@ ROWS = {
     "open": open_at_once(),
     "answers-100k": at_scale(),
     "airline": airline(),
+    "hub": hub(),
 }

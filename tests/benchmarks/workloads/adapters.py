@@ -132,6 +132,13 @@ class AgentsSdk:
         self._emit_spans()
         return client
 
+    def spans(self):
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+
+        trace.set_tracer_provider(TracerProvider())
+        self._emit_spans()
+
     def _emit_spans(self):
         from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
@@ -159,9 +166,12 @@ def main(framework, tool):
         for _ in range(RUNS):
             agent.run()
 
-    _, untraced = tracers.cpu_seconds(work, lambda: None, replies=0, rounds=3)
-    flush = getattr(agent, tool)().flush
-    _, traced = tracers.cpu_seconds(work, flush, replies=RUNS * MODEL_CALLS, rounds=3)
+    def cpu_seconds(tracer):
+        flush, replies = (tracer.flush, RUNS * MODEL_CALLS) if tracer else (lambda: None, 0)
+        return tracers.cpu_seconds(work, flush, replies=replies, rounds=3)[1]
+
+    untraced = cpu_seconds(None)
+    traced = cpu_seconds(getattr(agent, tool)())
     common.leave(
         {"ms added": (traced - untraced) / RUNS * 1e3, "ms untraced": untraced / RUNS * 1e3}
     )

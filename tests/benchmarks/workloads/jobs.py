@@ -1,6 +1,7 @@
 """Plural's side: a Job from Python with its defaults, signed and recorded to disk.
 
-`answers` and `airline` are timed as a whole process, and `open` over all of `Job.run()`.
+`answers` and `airline` are timed as a whole process, and `open` over all of `Job.run()`. Memory is
+the peak of the largest process.
 
 `actions` is timed as the peers are, whose servers are already up: from when the Job's workers are
 ready until `run()` returns. That includes each episode's start, trace, Verifier and record.

@@ -1,6 +1,7 @@
 """The `mcp` SDK at its fastest: JSON replies, uvloop and httptools, and one connection a lane.
 
-Timed from the first connection to the last action. Nothing is recorded or scored.
+Timed from the first connection to the last action. Nothing is recorded or scored. Against Plural
+a client connects for each episode, since each has its own address and token.
 """
 
 import collections
