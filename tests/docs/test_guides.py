@@ -28,9 +28,10 @@ def test_a_guide_can_be_followed_from_an_empty_folder(guide, install, tmp_path):
 
 
 def test_the_readme_can_be_followed(tmp_path):
-    # Its first line installs Plural and then runs the demo. tests/test_install.py does the former.
-    readme = (ROOT / "README.md").read_text()
-    assert follow(re.sub(r"(?m)^.*pip install.* && \.venv/bin/plural", "plural", readme), tmp_path)
+    # Installing is left to tests/test_install.py, and nox would run this test again.
+    readme = (ROOT / "README.md").read_text().replace(".venv/bin/", "")
+    readme = re.sub(r"(?m)^.*pip install.* && plural", "plural", readme)
+    assert follow(re.sub(r"(?m)^(.* )?nox\b.*\n", "", readme), tmp_path)
     processes.plural("validate", "--strict", cwd=tmp_path / "plural-demo")
 
 
