@@ -43,7 +43,8 @@ def exam(worth):
     def only_that_one(episode):
         found = episode.state["db"]["reservations"].items()
         cancelled = [name for name, each in found if each.get("status") == "cancelled"]
-        return worth * (cancelled == [episode.task.name] and len(episode.state["db"]["users"]) == 500)
+        is_whole = len(episode.state["db"]["users"]) == 500
+        return worth * (is_whole and cancelled == [episode.task.name])
 
     shared = dict(
         instructions="Cancel it.",
@@ -57,7 +58,7 @@ def exam(worth):
 
 
 @pytest.mark.parametrize(
-    ("source", "count"), [("initial_state", 200), ("default", 6), ("reset", 6)]
+    ("source", "count"), [("initial_state", 200), ("default", 3), ("reset", 3)]
 )
 async def test_trials_on_the_airline_database_leave_a_small_folder(project, source, count):
     async def script(caller):

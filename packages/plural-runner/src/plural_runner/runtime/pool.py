@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,7 +23,7 @@ from plural_runner.runtime.process import Listener, Process
 from plural_runner.runtime.proxy import Worker
 
 _MOST_ALONE = 8
-# Quick checks are cheapest batched on one worker; they spread once it has been busy this long.
+# Quick calls are cheapest batched on one worker; they spread once it has been busy this long.
 _SPREAD_AFTER_SECONDS = 0.05
 # A worker that takes longer to start, as on a full cluster, is passed over until it has.
 _STARTING_SECONDS = 5
@@ -53,6 +54,9 @@ class Crew:
 
 
 class Pool:
+    # A short Job of quick calls is over sooner on one worker than another can start.
+    _gathering_seconds = 1
+
     def __init__(
         self, launch: Launch, program: dict[str, Any], *, size: int, log: Path | None
     ) -> None:
@@ -60,6 +64,7 @@ class Pool:
         self._shared: list[Worker] = []
         self._crew = Crew()
         self._alone = asyncio.Semaphore(_MOST_ALONE)
+        self._spreads_at = time.monotonic() + self._gathering_seconds
         self._first = self._pick(spread=False)
 
     async def ready(self) -> None:
@@ -73,7 +78,8 @@ class Pool:
             ) from None
 
     async def open(self, setup: Setup, *, alone: bool) -> "WorkerHost":
-        host = WorkerHost(await self._join(alone=alone, spread=True), setup.call_seconds)
+        spread = time.monotonic() >= self._spreads_at
+        host = WorkerHost(await self._join(alone=alone, spread=spread), setup.call_seconds)
         await host.reset(setup)
         return host
 

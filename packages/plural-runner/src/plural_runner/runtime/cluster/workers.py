@@ -33,6 +33,7 @@ _CONNECT_SECONDS = 10
 
 
 class Cluster(Pool):
+    _gathering_seconds = 0
     # Ray has one connection for each process. Those who share it, if we made it, and its address.
     _sharing: ClassVar[dict["Cluster", str | None]] = {}
 

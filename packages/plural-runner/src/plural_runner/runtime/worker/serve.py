@@ -144,7 +144,7 @@ def main() -> None:
     output.install()
     faulthandler.enable(all_threads=False)
     # Parsing a large State makes many objects and no cycles; collecting often would only slow it.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     with contextlib.suppress(ConnectionError):
         serve(connection)
     os.killpg(0, signal.SIGKILL)
