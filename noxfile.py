@@ -12,7 +12,7 @@ PACKAGES = [f"--editable=packages/plural-{name}" for name in ("protocol", "runne
 def install(session, *groups, also=()):
     """Install the three packages from this checkout and dependency *groups*, at pinned versions."""
     # The tests start many processes, which are slow to start without bytecode.
-    session.env |= {"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None}
+    session.env.update({"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None})
     wanted = nox.project.dependency_groups(PROJECT, *groups)
     session.install("--constraint=constraints.txt", *PACKAGES, *wanted, *also)
 
@@ -162,7 +162,7 @@ def lowest(session):
         "trustme",
         "uvicorn",
     ]
-    session.env |= {"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None}
+    session.env.update({"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None})
     session.install(
         *("--editable=packages/plural-protocol", "--editable=packages/plural-external"),
         *(need.replace(">=", "==") for need in needs),
@@ -172,4 +172,12 @@ def lowest(session):
     others = ["across_networks", "adapter_openai_agents", "adapter_otel", "cut_connections"]
     others += ["episode_tools", "examples", "serve_jobs", "serve_shutdown", "tau_replay"]
     ignored = [f"--ignore=tests/kit/test_{name}.py" for name in others]
+    ignored.append("--ignore=tests/protocol/test_atif.py")
     session.run("pytest", "-q", "tests/protocol", "tests/kit", *ignored)
+
+
+@nox.session(default=False, python=["3.12", "3.13"])
+def pythons(session):
+    """The default tests on the later Pythons."""
+    install(session, "test")
+    session.run("pytest", "-q", "-n", "auto", *session.posargs)
