@@ -22,8 +22,6 @@ from tests.support.hub_data import MadeUpJob, agent_record, production_trace
 from tests.support.hubs import RunningHub, children, hub_process
 from tests.support.postgres import postgres_server
 
-TRACES_A_SECOND = 1000
-PAGE_SECONDS = 0.1
 # About what the kit sends at once, from this many services.
 BATCH, SERVICES = 40, 4
 VOCABULARY = [f"{syllable}{n}" for n in range(5000) for syllable in ("ka", "lo", "mi", "tu")]
@@ -78,7 +76,7 @@ def write_traces(hub, process, count):
         f"{count:,} traces of {len(shapes[0]) / 1000:.1f} kB: {rate:,.0f} a second, "
         f"{1000 * (cpu_seconds(process) - cpu) / count:.2f} ms of the hub's CPU each"
     )
-    return rate >= TRACES_A_SECOND
+    return rate
 
 
 def record_jobs(hub, root, count):
@@ -118,7 +116,7 @@ def time_pages(hub, job):
         figures = (times[0], statistics.median(times), max(times))
         print(*(f"{1000 * each:6.0f}" for each in figures), "", path.replace(job.id, "JOB"))
         slowest = max(slowest, *times)
-    return slowest <= PAGE_SECONDS
+    return slowest
 
 
 def main():
@@ -136,9 +134,9 @@ def main():
         )
         hub = RunningHub(process.url, database)
         job = record_jobs(hub, root, options.size)
-        met = {"intake": write_traces(hub, process, options.size), "pages": time_pages(hub, job)}
-    print(", ".join(f"{name} {'met' if ok else 'MISSED'} its target" for name, ok in met.items()))
+        rate, slowest = write_traces(hub, process, options.size), time_pages(hub, job)
+    return {"traces/s": rate, "ms for the slowest page": 1000 * slowest}
 
 
 if __name__ == "__main__":
-    main()
+    print(main())

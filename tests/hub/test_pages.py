@@ -177,8 +177,7 @@ def test_leaderboard_comparison_and_releases_show_the_statistics(hub, project):
     compared = visitor.read("/compare?benchmark=quiz&a=a@1.0&b=b")
     assert comparison.compare(a, b).verdict in compared
     assert "+0.750" in compared
-    assert re.findall(r"task-(\d+) 1 0", compared) != []
-    assert "task-0 " not in compared
+    assert re.findall(r"task-(\d+) 1 0", compared) == [str(n) for n in range(3, 12)]
     assert 'aria-label="0.9: 0.500. 1.0: 1.000. "' in visitor.request("/agents/a").text
     assert "≥ 0.917" in visitor.read("/agents")
 

@@ -54,12 +54,13 @@ def test_a_vendor_registers_and_checks_and_the_team_reaches_its_private_certific
 
 
 def test_only_a_new_version_or_address_adds_a_revision(hub):
-    changes = [{}, {"model": "m"}, {"version": "2"}, {"url": "https://b.example"}, {}]
+    changes = [{}, {"model": "m"}, {"version": "2"}, {"url": "https://b.example?k=hid"}, {}]
     replies = [register(hub, **change).json for change in changes]
     assert [reply["created"] for reply in replies] == [True, False, True, True, False]
     assert hub.api("GET", "/api/v1/agents/vendor").json["latest"] == registration()
     page = hub.visitor().read("/agents/vendor")
     assert all(reply["revision"] in page for reply in replies)
+    assert "https://b.example?k=…" in page
 
 
 def test_a_faulty_registration_is_refused_by_its_field(hub):

@@ -191,6 +191,16 @@ def test_replicas_start_together_and_share_everything(empty_place, project):
         assert "Where is order 42?" in reply.text
 
 
+def test_statistics_that_a_crash_left_undone_are_made_at_the_next_start(hub, place, project):
+    hub.record(job := MadeUpJob(project, tasks=2).scoring([1, 0]))
+    with hub.database.writing() as connection:
+        connection.execute(tables.jobs.update().values(summary=None, summarized=None))
+    assert "Rank" not in hub.visitor().read(f"/jobs/{job.id}")
+    with hub_process(*place.flags):
+        [result] = wait_until(lambda: hub.api("GET", f"/api/v1/jobs/{job.id}").json["aggregates"])
+    assert result["mean_score"] == 0.5
+
+
 def test_the_migrations_build_the_tables_that_the_code_uses(empty_place):
     def ours(name, kind, _):
         return not (kind == "table" and name.startswith("trace_words"))

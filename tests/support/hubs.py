@@ -8,6 +8,7 @@ import json
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 from urllib.parse import urlencode, urlsplit
@@ -70,9 +71,9 @@ class RunningHub:
         return [each["trace_id"] for each in listed["traces"]]
 
     def record(self, job):
-        """Record a `MadeUpJob`."""
-        with mock.patch.dict(os.environ, self.env):
-            return asyncio.run(recorder.record(job.folder))
+        """Record a `MadeUpJob`. The caller's thread may have an event loop, as Playwright's has."""
+        with mock.patch.dict(os.environ, self.env), ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, recorder.record(job.folder)).result()
 
     def visitor(self, key=None):
         visitor = Visitor(self.url)

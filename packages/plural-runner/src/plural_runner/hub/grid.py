@@ -1,6 +1,7 @@
 """A leaderboard's scores by Task and Agent revision, in a form that is quick to load. No I/O."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -78,8 +79,7 @@ class Grid:
         ]
 
     def compare(self, a: int, b: int) -> Comparison | None:
-        names = dict(zip(self.tasks, self.tasks, strict=True))
-        return compare(*(_sheet(self.columns[each], self.tasks, names) for each in (a, b)))
+        return compare(_sheet(self.columns[a], self.tasks), _sheet(self.columns[b], self.tasks))
 
 
 def _column(sheet: Sheet, order: list[str], runs: list[Sheet]) -> Column:
@@ -104,12 +104,20 @@ def _cell(column: Column, row: int) -> Cell | None:
     return Cell(score, len(scores), unscored, column.jobs[column.runs[row]])
 
 
-def _sheet(column: Column, tasks: list[str], names: dict[str, str]) -> Sheet:
-    """Rebuild as much of a sheet as a comparison reads: its Tasks, and their scores."""
+def _sheet(column: Column, names: Any) -> Sheet:
+    """Rebuild as much of a sheet as a comparison reads, with its cached properties filled in.
+
+    A Task's row stands in for its hash, since numbers in order make far quicker keys.
+    """
+
+    def by_task(values: list[Any]) -> dict[Any, Any]:
+        cells = enumerate(map(values.__getitem__, column.cells))
+        return dict(itertools.compress(cells, column.cells))
+
     outcomes = list(map(tuple, column.outcomes))
-    cells = zip(tasks, map(outcomes.__getitem__, column.cells), strict=True)
-    scores = dict(itertools.compress(cells, column.cells))
+    counts = {outcomes[cell]: count for cell, count in Counter(column.cells).items() if cell}
+    scores, floors = by_task(outcomes), by_task([each and floor(each) for each in outcomes])
     agent, marks = AgentRecord(**column.agent), dict.fromkeys(scores, ())
     sheet = Sheet(agent=agent, jobs=[], attempts=1, names=names, marks=marks)
-    vars(sheet)["scores"] = scores
+    vars(sheet).update(scores=scores, floors=floors, outcomes=Counter(counts))
     return sheet

@@ -73,7 +73,7 @@ def pull(root: Path, name: str, given: Registration, *, dry_run: bool = False) -
         "signing_key": given.signing_key,
         "ca_bundle": given.ca_bundle and _fingerprint(given.ca_bundle.encode()),
     }
-    changes = [Change(f, before.get(f), new) for f, new in after.items() if new != before.get(f)]
+    changes = [_change(f, before.get(f), new) for f, new in after.items() if new != before.get(f)]
     if changes and not dry_run:
         if given.ca_bundle:
             replace(file.with_name(CA_FILE), given.ca_bundle.encode())
@@ -86,6 +86,10 @@ def pull(root: Path, name: str, given: Registration, *, dry_run: bool = False) -
         created=not before,
         changes=changes,
     )
+
+
+def _change(field: str, *values: str | None) -> Change:
+    return Change(field, *(identity.shown_url(v) if v and field == "url" else v for v in values))
 
 
 def _check_secret(root: Path, name: str, secret: str) -> None:

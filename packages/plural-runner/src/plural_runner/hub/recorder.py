@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Self
 
 from plural.protocol import codec
-from plural.protocol.errors import InputError, PluralError
+from plural.protocol.errors import InputError
 from plural.protocol.hub import KEY_PATH, KEY_VARIABLE
 from plural_runner.hub.client import Client, HubDownError
 from plural_runner.hub.feed import JOBS_PATH, Feed, Mark, is_running
@@ -43,15 +43,15 @@ class Upload:
     async def catch_up(self, running: Callable[[], bool]) -> None:
         while True:
             # After a failure only the hub knows what it took, so the next try asks it.
-            feed, self._feed = self._feed, None
-            feed = feed or await self._begin()
+            earlier, self._feed = self._feed, None
+            feed = earlier or await self._begin()
             before = feed.held.lines
             update, at_end = await asyncio.to_thread(feed.next, running=running())
             try:
                 await self._client.call("POST", f"{JOBS_PATH}/{self.job.job_id}/updates", update)
             except RefusalError as refusal:
-                # Someone else is recording the same Job, or the hub has lost it.
-                if refusal.status not in (404, 409):
+                # Someone else is recording the same Job, or the hub has lost it since.
+                if not (refusal.status == 409 or (refusal.status == 404 and earlier)):
                     raise
                 await asyncio.sleep(PAUSE_SECONDS / 10)
                 continue
@@ -140,8 +140,8 @@ class Recorder:
                     if not tries_left:
                         raise
                 await asyncio.sleep(PAUSE_SECONDS)
-        except (PluralError, OSError) as error:
-            self._give_up(folder, str(error))
+        except Exception as error:
+            self._give_up(folder, str(error) or repr(error))
 
     async def _keep_up(self, upload: Upload) -> None:
         pause: float = PAUSE_SECONDS

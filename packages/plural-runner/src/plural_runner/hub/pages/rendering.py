@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 
 from plural.protocol import atif, jsontext
+from plural.protocol.identity import shown_url
 from plural.protocol.text import counted, printable, shorten
 from plural_runner.hub.incoming import SHORT_ID_CHARS
 from plural_runner.hub.pages import charts
@@ -87,7 +88,10 @@ def _environment() -> jinja2.Environment:
     )
     figures = (wording.score, wording.percent, wording.interval, wording.seconds, wording.dollars)
     environment.filters.update(
-        {function.__name__: function for function in (*figures, counted, shorten, atif.text_of)},
+        {
+            function.__name__: function
+            for function in (*figures, counted, shorten, shown_url, atif.text_of)
+        },
         as_text=_as_text,
         when=_when,
         ago=_ago,

@@ -3,6 +3,7 @@
 import re
 import time
 import zlib
+from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 import sqlalchemy as sa
@@ -50,6 +51,7 @@ def begin(connection: Connection, project: str, job: JobRecord) -> Mark:
             "Upgrade Plural on the hub."
         )
     sound = job.attempts > 0 and 0 < job.trial_count <= _MOST_TRIALS and job.name.isprintable()
+    sound = sound and _is_time(job.created_at)
     if not (sound and re.fullmatch(r"[\w-]{1,100}", job.job_id, re.ASCII)):
         raise InputError("That isn't the job.json of a Job. Restore the file from a copy.")
     row = {"project": project, "job_id": job.job_id, "name": job.name, "exam_hash": job.exam_hash}
@@ -60,6 +62,13 @@ def begin(connection: Connection, project: str, job: JobRecord) -> Mark:
     if stored.record != job:
         raise RefusalError(409, f"The hub holds another Job with the id {job.job_id}.")
     return stored.held
+
+
+def _is_time(text: str) -> bool:
+    try:
+        return datetime.fromisoformat(text).tzinfo is not None
+    except ValueError:
+        return False
 
 
 def apply(connection: Connection, project: str, job_id: str, update: Update) -> None:
