@@ -26,6 +26,8 @@ from plural import (
 # Tests set a limit well below this, so a broken limit can't exhaust the machine.
 GREED_MB = 600
 GREEDY = f"import time; held = [b'x' * 2**20 for _ in range({GREED_MB})]; time.sleep(600)"
+# The Trials that this worker has held.
+OPENED = []
 
 
 def misbehave(how):
@@ -38,6 +40,9 @@ def misbehave(how):
             pass
     elif how == "hold the lock":
         re.fullmatch("(a+)+", "a" * 100 + "!")
+    elif how == "freeze":
+        # Holds the lock too, but leaves the processor to other tests.
+        ctypes.PyDLL(None).sleep(10**6)
     elif how == "fill memory":
         exec(GREEDY)
     elif how == "exit":
@@ -61,6 +66,7 @@ class Desk(App[Notes]):
 
     def reset(self):
         misbehave(self.task.info.get("in_reset"))
+        OPENED.append(self.task.name)
         self.database = sqlite3.connect(":memory:")
         return {"task": self.task.name, "start": self.state.start}
 
@@ -82,6 +88,10 @@ class Desk(App[Notes]):
     @action
     def fail(self, how: str) -> None:
         misbehave(how)
+
+    @action
+    def nap_if_crowded(self) -> None:
+        time.sleep(600 * (len(OPENED) > 1))
 
     @action
     def nap(self, seconds: float) -> None:

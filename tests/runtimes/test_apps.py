@@ -1,8 +1,11 @@
 """What Apps and Verifiers can count on, wherever they run."""
 
 import asyncio
+import collections
+import dataclasses
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +13,7 @@ import threading
 
 import pytest
 
-from plural import InputError, Resource
+from plural import App, InputError, Resource, State, action
 from tests.runtimes.apps import Desk, Switch, tasks
 from tests.runtimes.helpers import living, note_ok, observe, records, until, vendor
 from tests.support.processes import plural, write_files
@@ -34,6 +37,45 @@ async def test_every_trial_starts_fresh_and_runs_sync_and_async_actions(runtime,
         seen = [action.observation for action in record.actions]
         assert seen == [[2, 1, 1], {"error": "Write something."}, [3, 2, 2]]
     assert len(scored.trials) == 3
+
+
+async def test_nothing_that_an_app_was_given_carries_over(runtime, score):
+    @dataclasses.dataclass(frozen=True, eq=False)
+    class Box:
+        items: list
+
+    class Account(State):
+        box: Box = Box([])
+        balance: int = 0
+        owner: str = ""
+
+    class Bank(App[Account]):
+        log, spare = collections.deque(), Box([])
+
+        def __init__(self):
+            self.state = Account(balance=100, owner="nobody")
+
+        @action("go")
+        def add(self) -> list:
+            places = self.state.box.items, self.log, self.spare.items
+            for place in places:
+                place.append(1)
+            return [*map(len, places), self.state.balance, self.state.owner]
+
+    async def script(caller):
+        return {"response": await observe(caller, "go")}
+
+    exam = tasks(runtime, "ab", apps=[Bank()], initial_state={"owner": "us"})
+    found = records(await score(exam, script, concurrency=1))
+    assert [record.answer for record in found.values()] == [[1, 1, 1, 100, "us"]] * 2
+
+
+def test_a_state_field_without_a_type_is_refused():
+    with pytest.raises(InputError, match=r"Cart.items has no type.*`items: list = "):
+
+        class Cart(State):
+            MOST = 3
+            items = []
 
 
 async def test_several_apps_keep_a_state_each_and_read_the_tasks_files(runtime, score, project):
@@ -107,20 +149,27 @@ async def test_an_action_that_blocks_holds_up_no_other_episode(runtime, score):
     assert (await running).outcomes == dict.fromkeys(names, ("completed", 1))
 
 
-async def test_whatever_an_app_prints_is_in_its_own_trials_log(runtime, score):
+async def test_whatever_an_app_prints_is_in_its_trials_log(runtime, score):
     async def script(caller):
-        if caller.task["name"] == "loud":
-            await caller.act("flood")
-        await caller.act("shout", text=f"in-{caller.task['name']}")
+        await caller.act("shout", text=caller.task["name"])
         return await note_ok(caller)
 
-    found = records(await score(tasks(runtime, ["one", "two", "loud"]), script, concurrency=1))
-    for name in ("one", "two"):
-        ways = ("python", "stderr", "subprocess", "c", "thread")
-        lines = [f"{way} in-{name}" for way in ways]
-        assert found[name].output.splitlines() == [*lines, f"checking {name}"]
-    assert "the end\npython in-loud" in found["loud"].output
-    assert len(found["loud"].output) < 70_000
+    for name, record in records(await score(tasks(runtime, "abc"), script)).items():
+        for way in ("python", "stderr", "subprocess", "c", "checking"):
+            assert f"{way} {name}" in record.output
+        assert re.findall(r"(?:python|stderr|checking) (\w)", record.output) == [name] * 3
+
+
+async def test_a_log_keeps_the_end_of_a_flood_in_order(runtime, score):
+    async def script(caller):
+        await caller.act("flood")
+        await caller.act("shout", text="it")
+        return await note_ok(caller)
+
+    output = (await score(tasks(runtime, "a"), script)).record.output
+    lines = [f"{way} it" for way in ("python", "stderr", "subprocess", "c", "thread")]
+    assert output.splitlines()[-7:] == ["the end", *lines, "checking a"]
+    assert len(output) < 70_000
 
 
 async def test_a_large_state_is_stored_once_and_scored_exactly(runtime, score):
@@ -152,8 +201,7 @@ import wording
 
 print("importing")
 
-class Tone(enum.Enum):
-    PLAIN = "plain"
+Tone = enum.Enum("Tone", {"PLAIN": "plain"})
 
 @dataclasses.dataclass
 class Line:

@@ -93,7 +93,7 @@ def test_ending_the_job_leaves_no_worker_and_no_child_of_one(runtime, project, e
 
     async def script(caller):
         await caller.act("leave_running", seconds=sleep[1])
-        await caller.act("fail", how="hold the lock")
+        await caller.act("fail", how="freeze")
         return {"response": None}
 
     def family():

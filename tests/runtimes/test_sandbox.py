@@ -27,7 +27,8 @@ def shell(project, score):
 
     async def run(*commands, **runtime):
         async def script(caller):
-            return {"response": [await observe(caller, "run", command=each) for each in commands]}
+            done = [(await caller.act("run", command=each))[1] for each in commands]
+            return {"response": [each.get("observation") for each in done]}
 
         apps, sandbox = [example.Shell()], Runtime.sandbox(**runtime)
         task = Task(
@@ -119,6 +120,12 @@ async def test_processes_memory_and_disk_are_limited(shell):
     assert 5 < int(processes[1]) < 20
     assert "MemoryError" in memory[1]
     assert "No space left" in disk[1]
+
+
+async def test_the_memory_limit_holds_for_all_processes_together(shell):
+    hold = "python -c \"held = b'x' * 120_000_000; import time; time.sleep(99)\""
+    with pytest.raises(AssertionError, match="limit of 200 MB"):
+        await shell(f"{hold} & {hold}", memory_mb=200)
 
 
 async def test_a_command_cannot_open_the_apps_memory(shell):

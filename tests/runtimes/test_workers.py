@@ -30,7 +30,7 @@ async def test_a_call_that_waited_behind_a_frozen_one_is_not_blamed(score):
     async def script(caller):
         if caller.task["name"] == "faulty":
             await others.wait()
-            await caller.act("fail", how="hold the lock")
+            await caller.act("fail", how="freeze")
         elif not others.is_set():
             others.set()
             while (await caller.act("nap", seconds=0.05))[0] == 200:
@@ -54,11 +54,11 @@ async def test_a_call_that_ran_late_beside_a_spinning_one_gets_a_worker_of_its_o
         if name == "faulty":
             await caller.act("fail", how="spin")
         elif is_first:
-            await caller.act("nap", seconds=600)
+            await caller.act("nap_if_crowded")
         return await note_ok(caller)
 
     scored = await score(tasks({}, ["faulty", "b"], limits={"call_seconds": 1}), script)
-    assert scored.outcomes == {"faulty": ("error", None), "b": ("completed", 1)}
+    assert scored.outcomes == {"faulty": ("error", None), "b": ("completed", 1)}, scored.trials
 
 
 async def test_trials_beside_one_that_sleeps_for_ever_go_on_and_its_worker_ends(score):

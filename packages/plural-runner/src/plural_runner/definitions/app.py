@@ -2,13 +2,17 @@
 
 import copy
 import dataclasses
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar, dataclass_transform, overload
 
+from plural.protocol.errors import InputError
 from plural_runner.definitions.copies import fresh_copy
+
+_UNCHANGING = (type(None), str, bytes, int, float, enum.Enum, property)
 
 
 class ActionError(Exception):
@@ -28,11 +32,19 @@ class State:
 
     def __init_subclass__(cls) -> None:
         factories: dict[str, Any] = {}
-        for name, annotation in inspect.get_annotations(cls).items():
+        annotations = inspect.get_annotations(cls)
+        for name, value in vars(cls).items():
+            is_data = not (callable(value) or hasattr(value, "__get__"))
+            if is_data and not (name in annotations or name.startswith("_") or name.isupper()):
+                raise InputError(
+                    f"{cls.__name__}.{name} has no type, so it isn't a field of the State. "
+                    f"Write it as `{name}: {type(value).__name__} = …`."
+                )
+        for name, annotation in annotations.items():
             default = vars(cls).get(name)
             if isinstance(default, dataclasses.Field):
                 factories[name] = copy.copy(default)
-            elif type(default).__hash__ is None and "ClassVar" not in str(annotation):
+            elif not isinstance(default, _UNCHANGING) and "ClassVar" not in str(annotation):
                 fresh = functools.partial(fresh_copy, default)
                 factories[name] = dataclasses.field(default_factory=fresh)
                 setattr(cls, name, copy.copy(factories[name]))
@@ -78,12 +90,16 @@ class App(Generic[S]):
 @overload
 def action(method: F, /) -> F: ...
 @overload
+def action(name: str, /) -> Callable[[F], F]: ...
+@overload
 def action(*, name: str | None = None) -> Callable[[F], F]: ...
 def action(method: Any = None, /, *, name: str | None = None) -> Any:
     """Offer a method, sync or async, to the agent.
 
     Its docstring and annotations become the description and the JSON Schema that the agent sees.
     """
+    if isinstance(method, str):
+        return action(name=method)
 
     def mark(marked: Any) -> Any:
         marked.action_name = name or marked.__name__

@@ -21,8 +21,8 @@ _LOAD_SECONDS = 600
 _WATCH_SECONDS = 0.1
 # A worker that can't answer a ping in this time has a call that holds the interpreter's lock.
 _STALL_SECONDS = 2
-# A worker that uses this share of a core is computing, so its calls slow each other down.
-_COMPUTING = 0.05
+# A worker that uses more processor time than this between pings is computing, not just waiting.
+_IDLE_SECONDS = 0.001
 _BLOBS_KEPT = 8
 _FAULT_CHARS = 4000
 
@@ -56,7 +56,7 @@ class Worker:
         self._ping: tuple[int, float] | None = None
         # When the last answered ping was sent, and the processor time used by then.
         self._answered_ping_at = self._processor_seconds = 0.0
-        self._computing = False
+        self._last_computed_at = 0.0
         self._ending: Ending | None = None
         self.logs = Logs(log)
         # The Trials and checks that depend on this worker.
@@ -188,7 +188,8 @@ class Worker:
         call = self._calls.pop(number)
         has_rival = self.retired or self.busy_for() > call.seconds / 2
         self.retired = True
-        if has_rival and self._computing and not self._exclusive:
+        was_computing = self._last_computed_at > call.started + call.seconds / 2
+        if has_rival and was_computing and not self._exclusive:
             _fail(call, DisplacedError(f"a call {late} beside another long one", suspect=True))
         else:
             _fail(call, RuntimeFaultError(f"{call.what} {late}."))
@@ -226,8 +227,8 @@ class Worker:
             elif not call.result.done():
                 call.result.set_result(value)
         elif self._ping and number == self._ping[0]:
-            used, passed = value - self._processor_seconds, self._ping[1] - self._answered_ping_at
-            self._computing = used > passed * _COMPUTING
+            if value - self._processor_seconds > _IDLE_SECONDS:
+                self._last_computed_at = self._ping[1]
             self._answered_ping_at, self._processor_seconds, self._ping = self._ping[1], value, None
         elif not self.retired:
             raise ValueError("Nothing asked for this reply.")

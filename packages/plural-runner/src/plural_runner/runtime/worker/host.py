@@ -1,6 +1,8 @@
 """The App host: one Trial's own Apps and their State."""
 
+from collections.abc import MutableMapping, MutableSequence, MutableSet
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import orjson
@@ -16,6 +18,7 @@ from plural_runner.definitions.actions import (
     state_class,
 )
 from plural_runner.definitions.app import ActionError, App, AppTask, app_name
+from plural_runner.definitions.code import is_theirs
 from plural_runner.definitions.copies import fresh_copy
 from plural_runner.runtime.worker import OBSERVATION_BYTES, snapshots
 from plural_runner.runtime.worker.lanes import settled
@@ -37,7 +40,10 @@ class AppHost:
         for app, fields in zip(self._apps, initial_states(templates, given), strict=True):
             for name in _shared_containers(type(app)):
                 vars(app).setdefault(name, fresh_copy(getattr(type(app), name)))
-            app.state = state_class(type(app))(**fields)
+            if "state" in vars(app):
+                vars(app.state).update(fields)
+            else:
+                app.state = state_class(type(app))(**fields)
             if not hasattr(app, "task"):
                 app.task = AppTask(**task)
             self._actions |= {action.name: (app, action) for action in actions_of(type(app))}
@@ -99,5 +105,20 @@ def _public(state: object) -> dict[str, Any]:
 @per_class
 def _shared_containers(app: type) -> list[str]:
     """Name class attributes such as `seen = []`, which would carry over from Trial to Trial."""
-    names = {name for owner in app.__mro__ for name in vars(owner) if not name.startswith("__")}
-    return [name for name in names if isinstance(getattr(app, name, None), list | dict | set)]
+    members = {name: each for owner in app.__mro__[::-1] for name, each in vars(owner).items()}
+    return [name for name, each in members.items() if not name.startswith("__") and _is_data(each)]
+
+
+def _is_data(value: Any) -> bool:
+    """A library's client, or an object of the team's that can't be copied, stays shared."""
+    if isinstance(value, MutableSequence | MutableMapping | MutableSet):
+        return True
+    if not isinstance(value, tuple | SimpleNamespace) and (
+        callable(value) or hasattr(value, "__get__") or not is_theirs(type(value).__module__)
+    ):
+        return False
+    try:
+        fresh_copy(value)
+    except Exception:
+        return False
+    return True
