@@ -28,6 +28,11 @@ def having(
     """Narrow *query* to the traces that have all *words*. Also return the id to order them by."""
     if connection.dialect.name == "sqlite":
         found = sa.literal_column("trace_words").op("MATCH")(" ".join(f'"{w}"' for w in words))
-    else:
-        found = _index.c.words.op("@@")(sa.cast(sa.literal(" & ".join(words)), TSQUERY))
-    return query.join(_index, _index.c.rowid == trace).where(found), _index.c.rowid
+        return query.join(_index, _index.c.rowid == trace).where(found), _index.c.rowid
+    # Left to itself, PostgreSQL reads every trace's words in order, hoping for an early match.
+    connection.execute(sa.text("SET LOCAL enable_seqscan = off"))
+    found = _index.c.words.op("@@")(sa.cast(sa.literal(" & ".join(words)), TSQUERY))
+    matches = sa.select(_index.c.rowid).where(found).cte().prefix_with("MATERIALIZED")
+    # Sorted before the join, which can then stop at the end of a page.
+    newest = sa.select(matches).order_by(matches.c.rowid.desc()).subquery()
+    return query.join(newest, newest.c.rowid == trace), newest.c.rowid
