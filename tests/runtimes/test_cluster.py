@@ -84,7 +84,9 @@ async def test_a_lost_nodes_trials_run_again_on_another(score, cluster):
                 killed.set()
             if found.is_set():
                 await killed.wait()
-                await asyncio.to_thread(wait_until, lambda: not any(map(is_left, first.values())))
+                await asyncio.to_thread(
+                    wait_until, lambda: not any(map(is_left, [*first.values()]))
+                )
         return await note_ok(caller)
 
     def is_left(place):
