@@ -135,7 +135,11 @@ def test_nothing_passes_when_ids_cannot_be_remembered(tmp_path, monkeypatch):
         verify_request(PING, signed(PING))
 
 
-@pytest.mark.parametrize(("value", "cause"), [("", "isn't set"), (f'"{KEY}"', "without quotes")])
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [("", "isn't set"), (f'"{KEY}"', "without quotes")],
+    ids=["missing", "quoted"],
+)
 def test_missing_or_mistyped_key_is_named_but_never_shown(monkeypatch, value, cause):
     monkeypatch.setenv("PLURAL_SIGNING_KEY", value)
     with pytest.raises(InputError, match=f"PLURAL_SIGNING_KEY .*{cause}") as caught:
