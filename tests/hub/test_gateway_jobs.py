@@ -12,7 +12,7 @@ from plural import Agent, Job
 from plural_runner.hub.client import Client
 from plural_runner.hub.gateway import grants
 from plural_runner.hub.gateway.options import GatewayOptions
-from plural_runner.job import trial as trials
+from plural_runner.job import retries
 from plural_runner.job.entrants import agent_record
 from plural_runner.models import client as model_client
 from plural_runner.results.records import GatewayUsage
@@ -36,7 +36,7 @@ ASKED = {"model": "small", "messages": [{"role": "user", "content": "Hello. " * 
 @pytest.fixture
 def gateway(place, monkeypatch):
     """`gateway(script, **options)` starts a hub that Jobs record to. It has a `stop`."""
-    monkeypatch.setattr(trials, "_FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_BACKOFF_SECONDS", 0.001)
     monkeypatch.setattr(model_client, "FIRST_BACKOFF_SECONDS", 0.001)
     with contextlib.ExitStack() as stack:
 

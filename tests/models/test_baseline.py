@@ -7,7 +7,7 @@ import pytest
 
 from plural import Agent, Benchmark, InputError, Job, Resource
 from plural_runner.job import baseline as tool_loop
-from plural_runner.job import trial as trials
+from plural_runner.job import retries
 from plural_runner.job.entrants import agent_record
 from plural_runner.models import files
 from plural_runner.project.agents import load_agent
@@ -21,7 +21,7 @@ from tests.support.scripted import ScriptedService, answering
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr(trials, "_FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_BACKOFF_SECONDS", 0.001)
 
 
 def bare(url="http://127.0.0.1:1/v1", **fields):
