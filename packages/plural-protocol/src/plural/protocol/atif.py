@@ -1,14 +1,15 @@
 """Traces in the Agent Trajectory Interchange Format, v1.0 to v1.8.
 
 Later versions only add fields, so one set of types reads them all. What ATIF has no field for
-stands in the root's `extra.plural`, as `RunFacts`.
+stands in the root's `extra.plural`, as `RunFacts`. The types aren't frozen, only because that would
+slow the reading of a long trace.
 """
 
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
-from attrs import Factory, frozen
+from attrs import Factory, define
 
 from plural.protocol import codec
 from plural.protocol.errors import FieldError, FieldPath
@@ -29,14 +30,14 @@ LATEST: Version = "ATIF-v1.8"
 Extra = dict[str, Any] | None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class MediaSource:
     media_type: str
     path: str
     duration_sec: float | None = None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Part:
     type: Literal["text", "image", "audio"]
     text: str | None = None
@@ -51,7 +52,7 @@ class Part:
 Content = str | list[Part]
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class ToolCall:
     tool_call_id: str
     function_name: str
@@ -59,7 +60,7 @@ class ToolCall:
     extra: Extra = None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class SubagentRef:
     trajectory_id: str | None = None
     trajectory_path: str | None = None
@@ -67,7 +68,7 @@ class SubagentRef:
     extra: Extra = None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Result:
     source_call_id: str | None = None
     content: Content | None = None
@@ -75,12 +76,12 @@ class Result:
     extra: Extra = None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Observation:
     results: list[Result]
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Metrics:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -95,7 +96,7 @@ class Metrics:
 _AGENT_ONLY = ("model_name", "reasoning_effort", "reasoning_content", "tool_calls", "metrics")
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Step:
     step_id: int
     source: Literal["system", "user", "agent"]
@@ -130,7 +131,7 @@ class Step:
         return datetime.fromisoformat(self.timestamp) if self.timestamp else None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Agent:
     name: str
     version: str
@@ -139,7 +140,7 @@ class Agent:
     extra: Extra = None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class FinalMetrics:
     total_prompt_tokens: int | None = None
     total_completion_tokens: int | None = None
@@ -149,7 +150,7 @@ class FinalMetrics:
     extra: Extra = None
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class RunFacts:
     """`extra.plural`. A trace without it is final, whole and completed."""
 
@@ -178,7 +179,7 @@ class RunFacts:
         return self.status == "in_progress"
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Trajectory:
     schema_version: Version
     agent: Agent

@@ -184,7 +184,11 @@ def _choice_hook(kind: Any) -> Hook:
     options = [(m.value if isinstance(m, enum.Enum) else m, m) for m in members]
     wanted = " or ".join(jsontext.dumps(plain).decode() for plain, _ in options)
 
+    by_text = {plain: member for plain, member in options if type(plain) is str}
+
     def choose(value: Any, _: Any) -> Any:
+        if type(value) is str and value in by_text:
+            return by_text[value]
         for plain, member in options:
             if value == plain and isinstance(value, bool) == isinstance(plain, bool):
                 return member
@@ -197,25 +201,41 @@ def _enum_member(value: Any, kind: Any) -> Any:
     return _choice_hook(kind)(value, kind)
 
 
-def _or_enum(hook: Hook) -> Hook:
-    """cattrs hands `class Colour(str, Enum)` to the hook for `str`."""
-    return lambda value, kind: (_enum_member if isinstance(kind, enum.EnumType) else hook)(
-        value, kind
-    )
+def _scalar_hook(hook: Hook) -> Hook:
+    def scalar(value: Any, kind: Any) -> Any:
+        if type(value) is kind and kind is not float:
+            return value
+        # cattrs hands `class Colour(str, Enum)` to the hook for `str`.
+        return (_enum_member if isinstance(kind, enum.EnumType) else hook)(value, kind)
+
+    return scalar
+
+
+class _Part:
+    """The type of a member, item or field. Its hook is found at first use, as types may recurse."""
+
+    __slots__ = ("hook", "kind")
+
+    def __init__(self, kind: Any, converter: cattrs.Converter) -> None:
+        def find(value: Any, _: Any) -> Any:
+            self.hook = converter.get_structure_hook(kind)
+            return self.hook(value, kind)
+
+        self.kind = kind
+        self.hook: Hook = find
 
 
 def _union_hook(kind: Any, converter: cattrs.Converter) -> Hook:
-    members = [member for member in get_args(kind) if member is not types.NoneType]
-    optional = len(members) < len(get_args(kind))
-    as_they_are = {str, int, bool}.intersection(members)
+    members = [_Part(each, converter) for each in get_args(kind) if each is not types.NoneType]
+    as_they_are = {str, int, bool, types.NoneType}.intersection(get_args(kind))
 
     def first_that_fits(value: Any, _: Any) -> Any:
-        if type(value) in as_they_are or (value is None and optional):
+        if type(value) in as_they_are:
             return value
         wanted, faults = [], []
         for member in members:
             try:
-                return converter.structure(value, member)
+                return member.hook(value, member.kind)
             except _WrongTypeError as error:
                 wanted.append(error.wanted)
             except (cattrs.BaseValidationError, FieldError) as error:
@@ -225,32 +245,33 @@ def _union_hook(kind: Any, converter: cattrs.Converter) -> Hook:
     return first_that_fits
 
 
-def _each(pairs: Iterable[tuple[Any, Any, Any]], converter: cattrs.Converter) -> list[Any]:
-    """Structure each (position, value, kind), adding the position to any error."""
-    built = []
-    for position, value, kind in pairs:
-        try:
-            built.append(converter.structure(value, kind))
-        except (cattrs.BaseValidationError, InputError) as error:
-            problem, path = _first_problem(error)
-            raise FieldError(problem, (position, *path)) from None
+def _each(values: Iterable[Any], parts: Iterable[_Part], names: Iterable[Any] = ()) -> list[Any]:
+    """Structure each value, adding its name, or else its position, to any error."""
+    built: list[Any] = []
+    try:
+        for value, part in zip(values, parts):  # noqa: B905 (*parts* may be endless)
+            built.append(part.hook(value, part.kind))
+    except (cattrs.BaseValidationError, InputError) as error:
+        problem, path = _first_problem(error)
+        position = list(names)[len(built)] if names else len(built)
+        raise FieldError(problem, (position, *path)) from None
     return built
 
 
 def _sequence_hook(kind: Any, converter: cattrs.Converter) -> Hook:
     origin, item_kinds = get_origin(kind) or kind, get_args(kind) or (Any, ...)
-    build = SEQUENCES[origin]
+    build, parts = SEQUENCES[origin], [_Part(each, converter) for each in item_kinds]
     fixed = origin is tuple and ... not in item_kinds
+    in_turn = parts if fixed else itertools.repeat(parts[0])
 
     def sequence(value: Any, _: Any) -> Any:
         if not isinstance(value, list):
             raise _wrong("a list", value)
-        if fixed and len(value) != len(item_kinds):
-            raise FieldError(f"must have {len(item_kinds)} items, not {len(value)}.")
-        kinds = item_kinds if fixed else itertools.repeat(item_kinds[0])
-        items = _each(zip(itertools.count(), value, kinds), converter)
+        if fixed and len(value) != len(parts):
+            raise FieldError(f"must have {len(parts)} items, not {len(value)}.")
+        items = _each(value, in_turn)
         try:
-            return build(items)
+            return items if build is list else build(items)
         except TypeError:
             raise FieldError("is a set, so it can't hold lists or mappings.") from None
 
@@ -263,6 +284,7 @@ def _numbered(key: Any) -> Any:
 
 def _mapping_hook(kind: Any, converter: cattrs.Converter) -> Hook:
     key_kind, item_kind = get_args(kind) or (str, Any)
+    key_parts, item_parts = (itertools.repeat(_Part(x, converter)) for x in (key_kind, item_kind))
 
     def mapping(value: Any, _: Any) -> Any:
         if not isinstance(value, dict):
@@ -270,23 +292,22 @@ def _mapping_hook(kind: Any, converter: cattrs.Converter) -> Hook:
         if key_kind is str and item_kind is Any:
             return value
         # JSON keys are always text.
-        keys = _each(
-            ((k, _numbered(k) if key_kind is int else k, key_kind) for k in value), converter
-        )
-        items = _each(((key, item, item_kind) for key, item in value.items()), converter)
-        return dict(zip(keys, items, strict=True))
+        keys = _each(map(_numbered, value) if key_kind is int else value, key_parts, value)
+        return dict(zip(keys, _each(value.values(), item_parts, value), strict=True))
 
     return mapping
 
 
 def _typed_dict_hook(kind: type, converter: cattrs.Converter) -> Hook:
     """cattrs' own can't see `NotRequired` in annotations that were written as text."""
-    hints = typing.get_type_hints(kind)
+    parts = {name: _Part(hint, converter) for name, hint in typing.get_type_hints(kind).items()}
 
     def typed_dict(value: Any, _: Any) -> Any:
-        names = [name for name in value if name in hints]
-        items = _each([(name, value[name], hints[name]) for name in names], converter)
-        return dict(zip(names, items, strict=True))
+        known = (
+            value if parts.keys() >= value.keys() else {n: value[n] for n in parts if n in value}
+        )
+        items = _each(known.values(), map(parts.__getitem__, known), known)
+        return dict(zip(known, items, strict=True))
 
     return typed_dict
 
@@ -327,7 +348,7 @@ def _converter(ignore_unknown: bool) -> cattrs.Converter:
     )
     scalars = {str: _text, int: _whole_number, float: _number, bool: _flag, Decimal: _decimal}
     for kind, hook in (scalars | dict.fromkeys(TEXT_TYPES, _from_text)).items():
-        converter.register_structure_hook(kind, _or_enum(hook))
+        converter.register_structure_hook(kind, _scalar_hook(hook))
     converter.register_structure_hook(enum.Enum, _enum_member)
 
     factory: Callable[[Callable[[Any], bool], Any], Any] = converter.register_structure_hook_factory

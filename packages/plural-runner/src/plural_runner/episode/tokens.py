@@ -44,6 +44,6 @@ class Mask:
 
     def parse(self, body: bytes, *, what: str, limit: int, nesting: int = limits.NESTING) -> Any:
         value = jsontext.parse(body, what=what, limit=limit, nesting=nesting)
-        spelled = jsontext.dumps(value) if _ESCAPED_ASCII.search(body) else body
+        spelled = jsontext.dumps(value) if b"\\" in body and _ESCAPED_ASCII.search(body) else body
         masked = self.data(spelled)
         return value if masked == spelled else jsontext.loads(masked)

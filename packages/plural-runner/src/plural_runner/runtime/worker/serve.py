@@ -142,6 +142,10 @@ def main() -> None:
     connection.set_inheritable(False)
     os.environ[WORKER_VARIABLE] = "1"
     output.install()
+    # Woken threads then wait their turn, instead of pushing aside the one that has the
+    # interpreter's lock, or the Job as it sends a batch.
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable(all_threads=False)
     # Parsing a large State makes many objects and no cycles; collecting often would only slow it.
     gc.set_threshold(500_000)
