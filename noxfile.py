@@ -17,6 +17,11 @@ def install(session, *groups, also=()):
     session.install("--constraint=constraints.txt", *PACKAGES, *wanted, *also)
 
 
+def system_tests(session, *selection):
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "system", *selection, *session.posargs)
+
+
 @nox.session
 def check(session):
     """ruff, strict mypy, import-linter and the tests."""
@@ -63,22 +68,19 @@ def older_instrumentations(session, instrumentation):
 @nox.session(default=False)
 def network(session):
     """A Job behind a firewall scores a service behind nginx. Needs root, nftables and nginx."""
-    install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "tests/kit/test_across_networks.py")
+    system_tests(session, "tests/kit/test_across_networks.py")
 
 
 @nox.session(default=False)
 def node(session):
     """Score the Node.js example. Needs node."""
-    install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "tests/runner/test_end_to_end.py")
+    system_tests(session, "tests/runner/test_end_to_end.py")
 
 
 @nox.session(default=False)
 def installs(session):
     """The ways of installing that the default session leaves out, pip's among them."""
-    install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "tests/test_install.py", "tests/docs")
+    system_tests(session, "tests/test_install.py", "tests/docs")
 
 
 @nox.session(default=False)
@@ -101,15 +103,13 @@ def real_model(session):
 @nox.session(default=False)
 def postgresql(session):
     """The hub's tests on a PostgreSQL server that they start. Needs PostgreSQL's programs."""
-    install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "-k", "postgresql", "tests/hub", "tests/models")
+    system_tests(session, "-k", "postgresql", "tests/hub", "tests/models")
 
 
 @nox.session(default=False)
 def browser(session):
     """The hub's pages in Chromium."""
-    install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "tests/hub/test_browser.py")
+    system_tests(session, "tests/hub/test_browser.py")
 
 
 @nox.session(default=False)
@@ -123,15 +123,13 @@ def bench(session):
 @nox.session(default=False)
 def workflow(session):
     """Lint the GitHub Actions workflow in the docs. Needs actionlint."""
-    install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "tests/runner/test_workflow.py")
+    system_tests(session, "tests/runner/test_workflow.py")
 
 
 @nox.session(default=False)
 def sandbox(session):
     """The Runtimes' shared suite and the sandbox's own tests. Needs bubblewrap."""
-    install(session, "test")
-    session.run("pytest", "-q", "-m", "system", "-k", "sandbox", "tests/runtimes")
+    system_tests(session, "-k", "sandbox", "tests/runtimes")
 
 
 @nox.session(default=False)

@@ -75,7 +75,7 @@ async def test_the_project_home_and_environment_are_out_of_sight(shell, project,
         *(f"test -e {path}" for path in hidden), "env", f"test -e /proc/{os.getpid()}"
     )
     assert not any(succeeded for succeeded, _ in [*looks, job])
-    assert "HOME=/work" in variables[1]
+    assert "HOME=/workspace" in variables[1]
     assert "planted" not in variables[1]
 
 

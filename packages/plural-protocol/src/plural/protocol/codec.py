@@ -215,6 +215,7 @@ class _Part:
     """The type of a member, item or field. Its hook is found at first use, as types may recurse."""
 
     __slots__ = ("hook", "kind")
+    hook: Hook
 
     def __init__(self, kind: Any, converter: cattrs.Converter) -> None:
         def find(value: Any, _: Any) -> Any:
@@ -222,7 +223,7 @@ class _Part:
             return self.hook(value, kind)
 
         self.kind = kind
-        self.hook: Hook = find
+        self.hook = find
 
 
 def _union_hook(kind: Any, converter: cattrs.Converter) -> Hook:

@@ -14,7 +14,7 @@ from plural.protocol.errors import InputError
 from plural.protocol.limits import MIB
 from plural_runner.definitions.environment import Runtime
 
-HOME = "/work"
+HOME = "/workspace"
 DEFAULT_MEMORY_MB = 1024
 
 _DEFAULT_PROCESSES = 128
