@@ -12,7 +12,7 @@ PACKAGES = [f"--editable=packages/plural-{name}" for name in ("protocol", "runne
 def install(session, *groups, also=()):
     """Install the three packages from this checkout and dependency *groups*, at pinned versions."""
     # The tests start many processes, which are slow to start without bytecode.
-    session.env.update({"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None})
+    session.env.update({"PYTHONDONTWRITEBYTECODE": None})
     wanted = nox.project.dependency_groups(PROJECT, *groups)
     session.install("--constraint=constraints.txt", *PACKAGES, *wanted, *also)
 
@@ -88,7 +88,7 @@ def endurance(session):
     """Fuzz our parsers for a minute each, then soak 100,000 Trials with faults. Not run in CI."""
     install(session, "test", also=["atheris"])
     flags = ["-max_total_time=60", f"-artifact_prefix={session.create_tmp()}/"]
-    for target in ("atif", "channel", "mcp", "signature"):
+    for target in ("atif", "channel", "first-reply", "mcp", "signature"):
         session.run("python", "-m", "tests.endurance.fuzz", target, *flags)
     session.run("python", "-m", "tests.endurance.soak")
 
@@ -115,6 +115,7 @@ def browser(session):
 @nox.session(default=False)
 def bench(session):
     """Plural and its peers side by side. `nox -s bench -- --help` lists the rows."""
+    session.env["UV_COMPILE_BYTECODE"] = "1"
     install(session, "bench")
     session.run("python", "-m", "compileall", "-q", "packages")
     session.run("python", "-m", "tests.benchmarks", *session.posargs)
@@ -160,7 +161,7 @@ def lowest(session):
         "trustme",
         "uvicorn",
     ]
-    session.env.update({"UV_COMPILE_BYTECODE": "1", "PYTHONDONTWRITEBYTECODE": None})
+    session.env.update({"PYTHONDONTWRITEBYTECODE": None})
     session.install(
         *("--editable=packages/plural-protocol", "--editable=packages/plural-external"),
         *(need.replace(">=", "==") for need in needs),

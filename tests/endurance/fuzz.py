@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["plural", "plural_runner"]):
     from plural.protocol import atif, channel, codec, jsontext, signing
     from plural.protocol.errors import InputError, SignatureError
     from plural.protocol.messages import ActionSpec
-    from plural_runner.episode import mcp  # noqa: F401 (the desk would import it uninstrumented)
+    from plural_runner.episode import first_reply, mcp  # noqa: F401 (the desk would import it uninstrumented)
     from plural_runner.episode.channel import reply_to
     from plural_runner.episode.desk import Desk
     from plural_runner.episode.live import LiveEpisode
@@ -93,6 +93,11 @@ def mcp_request(data):
     runner.run(serve([({"op": "mcp", "token": "t", "headers": headers}, body)]))
 
 
+def reply(data):
+    read = first_reply.read(data, Mask(["key"]))
+    jsontext.dumps([read.trace, read.trace_fault, read.finish and read.finish.encode().decode()])
+
+
 def signature(data):
     names = (signing.ID_HEADER, signing.TIMESTAMP_HEADER, signing.SIGNATURE_HEADER)
     headers = dict(zip(names, data.decode(errors="surrogateescape").split("\n"), strict=False))
@@ -120,6 +125,7 @@ TARGETS = {
             parcel("file", None, name="a", offset=1) + parcel("trace", FULL),
         ],
     ),
+    "first-reply": (reply, [b'{"response": [1], "error": null, "trace": {"cost": NaN}}']),
     "mcp": (
         mcp_request,
         [
