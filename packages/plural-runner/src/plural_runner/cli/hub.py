@@ -6,7 +6,7 @@ import click
 
 from plural.cli import echo_json, example, json_option
 from plural_runner.cli import complete, hub_server, trace
-from plural_runner.cli.job import find_job
+from plural_runner.cli.places import check_output, find_job
 from plural_runner.cli.terminal import say, warn
 
 commands = click.Group(commands=[hub_server.hub, trace.trace])
@@ -77,6 +77,8 @@ def report(reference: str, output: Path | None, trials: int) -> None:
     from plural_runner.results.writer import replace
 
     folder = find_job(reference)
+    if output:
+        check_output(output, "--output")
     replace(file := output or folder.path / "report.html", local.report(folder, trials).encode())
     say(str(file))
 
