@@ -10,7 +10,8 @@ import click
 
 from plural.cli import echo_json, example, json_option
 from plural_runner.cli.hub_gateway import gateway_options, take_gateway
-from plural_runner.cli.terminal import NOTHING, say, table, warn
+from plural_runner.cli.terminal import say, table, warn
+from plural_runner.results.wording import NOTHING
 
 if TYPE_CHECKING:
     from plural_runner.hub.database import Database

@@ -8,7 +8,8 @@ import click
 
 from plural.cli import echo_json, example, json_option
 from plural.protocol.text import counted, one_line
-from plural_runner.cli.terminal import NOTHING, say, table, warn
+from plural_runner.cli.terminal import say, table, warn
+from plural_runner.results.wording import NOTHING
 
 if TYPE_CHECKING:
     from plural_runner.hub.client import Client
