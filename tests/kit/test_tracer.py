@@ -376,3 +376,14 @@ def test_plain_answer_stays_as_it_is():
     }
     with pytest.raises(NotJSONError, match="The answer can't be written"):
         final_answer(iter([1]))
+
+
+def test_tool_calls_may_come_from_a_generator_even_one_that_raises(collector):
+    def calls():
+        yield ToolCall(id="c", name="look_up", arguments={"q": "doors"})
+        raise KeyError("id")
+
+    run = collector.tracer().run()
+    run.llm(model="m", output="Looking.", tool_calls=calls())
+    steps = json.loads(run.document())["steps"]
+    assert [c["function_name"] for s in steps for c in s.get("tool_calls", ())] == ["look_up"]

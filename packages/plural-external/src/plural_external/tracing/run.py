@@ -131,7 +131,7 @@ class Run:
         """
         if self.is_recording:
             history = self.recording.share(messages)
-            reply = values.snapshot([model, output, tool_calls, reasoning, usage])
+            reply = values.snapshot([model, output, _listed(tool_calls), reasoning, usage])
             failure = None if error is None else values.describe(error)
             event = ModelCall(time.time(), _time(started), witness, history, reply, failure)
             self._step(event, len(reply))
@@ -224,6 +224,16 @@ def _unwrapped(answer: Any) -> Any:
         return answers.unwrap(answer)
     except Exception:
         return f"[{type(answer).__name__}]"
+
+
+def _listed(calls: Iterable[Any] | None) -> Iterable[Any] | None:
+    """A snapshot leaves iterators unread, so a generator of calls is read here."""
+    if not isinstance(calls, Iterator):
+        return calls
+    found: list[Any] = []
+    with contextlib.suppress(Exception):
+        found.extend(calls)
+    return found
 
 
 def _time(seconds: Any) -> float | None:
