@@ -8,6 +8,7 @@ import click
 
 from plural.cli import echo_json, example, json_option
 from plural.protocol.text import counted, one_line
+from plural_runner.cli.places import check_output
 from plural_runner.cli.terminal import say, table, warn
 from plural_runner.results.wording import NOTHING
 
@@ -183,11 +184,11 @@ def export(
         return _ask(lambda client: exporting.export(client, chosen, stream, warn, as_cases=cases))
 
     if output:
+        check_output(output, "--output")
         # An export that fails halfway leaves no file that could pass for the whole.
         with tempfile.TemporaryFile() as draft:
             count = write(draft)
             draft.seek(0)
-            output.parent.mkdir(parents=True, exist_ok=True)
             with output.open("wb") as file:
                 shutil.copyfileobj(draft, file)
     else:
