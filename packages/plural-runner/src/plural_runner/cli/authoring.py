@@ -8,8 +8,9 @@ import click
 
 from plural.cli import echo_json, example, json_option
 from plural_runner.cli import complete
-from plural_runner.cli.terminal import NOTHING, say, table
+from plural_runner.cli.terminal import say, table
 from plural_runner.cli.validate import validate
+from plural_runner.results.wording import NOTHING
 
 commands = click.Group(commands=[validate])
 

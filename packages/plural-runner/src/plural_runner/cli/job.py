@@ -7,9 +7,8 @@ from plural_runner.cli import complete
 from plural_runner.cli.concluding import Ending, ending_options
 from plural_runner.cli.places import find_job, project_jobs
 from plural_runner.cli.running import given, scoring_options, sending_options, watched
-from plural_runner.cli.terminal import say, score, table, warn
-
-__all__ = ["find_job", "job"]
+from plural_runner.cli.terminal import say, table, warn
+from plural_runner.results.wording import score
 
 
 @click.group()

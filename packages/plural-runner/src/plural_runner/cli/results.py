@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from plural.protocol.text import counted, one_line
-from plural_runner.cli.terminal import say, score, table
+from plural_runner.cli.terminal import say, table
 from plural_runner.results.summary import JobResult
 from plural_runner.results.tables import size, tables
+from plural_runner.results.wording import score
 
 if TYPE_CHECKING:
     from plural_runner.results.gates import GateResult

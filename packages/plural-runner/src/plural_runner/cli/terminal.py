@@ -5,9 +5,6 @@ from collections.abc import Iterable, Sequence
 import click
 
 from plural.protocol.text import one_line, printable
-from plural_runner.results.wording import NOTHING, score
-
-__all__ = ["NOTHING", "say", "score", "table", "warn"]
 
 
 def say(

@@ -4,9 +4,10 @@ from typing import Any
 
 from plural.protocol import atif, jsontext
 from plural.protocol.text import counted, one_line, shorten
-from plural_runner.cli.terminal import say, score
+from plural_runner.cli.terminal import say
 from plural_runner.results.detail import TrialDetail
 from plural_runner.results.records import GatewayUsage, Usage
+from plural_runner.results.wording import score
 
 _SHOWN_CHARS = 600
 
