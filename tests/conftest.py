@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# Run in the background, the tests would hand an ignored Ctrl-C down to every process they start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No framework may report on itself or upload a trace while the tests run.
 os.environ.update(

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import json
 from types import SimpleNamespace
@@ -6,6 +7,7 @@ import pytest
 
 from plural.external import ToolCall
 from plural.protocol import signing
+from plural_external.tracing import values
 from plural_external.tracing.document import ERROR_CHARS
 from tests.support.tracing import API_KEY, episode_run, facts, said, text, tool_uses, valid
 
@@ -186,3 +188,12 @@ def test_pairs_and_home_made_messages_obey_capture(collector):
         ("system", ""),
         ("agent", '{"type":"refund"}'),
     ]
+
+
+def test_dataclass_field_that_is_kept_out_of_its_repr_is_kept_out_of_the_trace():
+    @dataclasses.dataclass
+    class Context:
+        user: str
+        key: str = dataclasses.field(repr=False)
+
+    assert values.copy({"context": Context("u1", "hunter2")}) == {"context": {"user": "u1"}}

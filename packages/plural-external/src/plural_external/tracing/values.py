@@ -14,7 +14,7 @@ DEPTH = limits.NESTING - 10
 def snapshot(value: Any) -> bytes:
     """Never raises: a part that JSON can't hold is written as text."""
     try:
-        return jsontext.dumps(value, default=_lenient)
+        return jsontext.dumps(value, default=_lenient, dataclasses_too=True)
     except Exception:
         return jsontext.dumps(_mended(value, DEPTH, set()))
 
@@ -45,7 +45,11 @@ def simpler(value: Any) -> Any:
     if isinstance(value, tuple | Set | deque | ValuesView):
         return list(value)
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {
+            field.name: getattr(value, field.name)
+            for field in dataclasses.fields(value)
+            if field.repr
+        }
     if hasattr(type(value), "__attrs_attrs__"):
         return {a.name: getattr(value, a.name) for a in value.__attrs_attrs__ if a.repr}
     if isinstance(value, bytes | bytearray | memoryview):

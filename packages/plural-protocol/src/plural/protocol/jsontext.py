@@ -63,10 +63,19 @@ def is_deeper(value: Any, nesting: int) -> bool:
 
 
 def dumps(
-    value: Any, *, default: Callable[[Any], Any] | None = None, indent: bool = False
+    value: Any,
+    *,
+    default: Callable[[Any], Any] | None = None,
+    indent: bool = False,
+    dataclasses_too: bool = False,
 ) -> bytes:
-    """Write compact UTF-8 JSON. *default* turns a value of another type into a plain one."""
+    """Write compact UTF-8 JSON. *default* turns a value of another type into a plain one.
+
+    A dataclass is written with all of its fields, unless *dataclasses_too* hands it to *default*.
+    """
     option = orjson.OPT_INDENT_2 if indent else 0
+    if dataclasses_too:
+        option |= orjson.OPT_PASSTHROUGH_DATACLASS
     try:
         return orjson.dumps(value, default, option)
     except orjson.JSONEncodeError:

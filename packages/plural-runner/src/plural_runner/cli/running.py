@@ -90,7 +90,9 @@ def watched() -> Iterator["Observer"]:
     from plural_runner.blocking import rare_collections
     from plural_runner.cli.progress import for_stderr
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, since a shell starts a background job with it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with rare_collections(), contextlib.closing(for_stderr()) as progress:
         try:
             yield progress
