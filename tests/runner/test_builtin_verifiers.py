@@ -284,3 +284,8 @@ async def test_options_reach_the_worker_and_the_hash(score):
     scored = await score([task("loose", 0.2), task("tight", 0.01)], answering("3"))
     assert scored.outcomes == {"loose": ("completed", 1), "tight": ("completed", 0)}
     assert Exam(task("pi", 0.2)).hash != Exam(task("pi", 0.01)).hash
+
+
+@pytest.mark.parametrize("answer", ["It cannot be B", "It is not `B`", "Not $B$", "not [B]"])
+def test_choice_gives_nothing_for_ruling_out_the_key(answer):
+    assert mark("choice", "B", answer) == 0

@@ -10,7 +10,7 @@ from plural_runner.definitions.builtin.text import as_whole_words, loosely, text
 from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
 _USUAL = (tuple("abcdefghij"), ("yes", "no"), ("true", "false"))
-_NEGATION = r"(?P<negated>(?:\bnot|n't|\bnever) (?:(?:be|option|an?) )?[(\"'*]{0,3})"
+_NEGATION = r"(?P<negated>(?:\b(?:can)?not|n't|\bnever) (?:(?:be|option|an?) )?[(\[\"'*`$]{0,3})"
 # "A door", "I think" and "no doubt" name no option, but "A or B" and "A is right" do.
 _AS_A_WORD = r"(?! (?!(?:or|and|nor|is|was|seems|because|since|as|but|if|[b-j])\b)\w)"
 
