@@ -289,3 +289,10 @@ async def test_options_reach_the_worker_and_the_hash(score):
 @pytest.mark.parametrize("answer", ["It cannot be B", "It is not `B`", "Not $B$", "not [B]"])
 def test_choice_gives_nothing_for_ruling_out_the_key(answer):
     assert mark("choice", "B", answer) == 0
+
+
+def test_json_takes_the_last_object_however_many_come_before_it():
+    working = "".join(f'Row [{row}] gives {{"total": {row}}}.\n' for row in range(60))
+    answer = working + '```json\n{"total": 99}\n```'
+    assert mark("json", {"total": 99}, answer) == 1
+    assert mark("json", {"total": 24}, answer) == 0

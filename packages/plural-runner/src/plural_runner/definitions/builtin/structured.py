@@ -17,7 +17,8 @@ from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 # With no leading zero, since 007 is a name.
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d{1,3})?")
 _OPENING = re.compile(r'\{\s*"|\[')
-_OPENINGS_TRIED = 50
+# Each may cost a pass over the whole answer.
+_MOST_FALSE_STARTS = 50
 _ABSENT = object()
 
 
@@ -85,14 +86,12 @@ def _last_in_text(answer: Any, kind: type) -> Any:
     """Models wrap JSON in a code fence or a sentence."""
     if not isinstance(answer, str):
         return answer
-    last, position = None, 0
-    for _ in range(_OPENINGS_TRIED):
-        if not (opening := _OPENING.search(answer, position)):
-            break
+    last, position, false_starts = None, 0, 0
+    while false_starts < _MOST_FALSE_STARTS and (opening := _OPENING.search(answer, position)):
         try:
             _, position = json.JSONDecoder().raw_decode(answer, opening.start())
         except (ValueError, RecursionError):
-            position = opening.end()
+            position, false_starts = opening.end(), false_starts + 1
             continue
         if isinstance(found := _document(answer[opening.start() : position]), kind):
             last = found
