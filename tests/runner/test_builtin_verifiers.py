@@ -85,6 +85,8 @@ NUMBERS = {
     r"-\dfrac{1}{2}": "-0.5",
     r"18 \text{ cm}^2": "18",
     "18 m^2 or 18 m²": "18",
+    "18 kg of CO_2": "18",
+    "It is _18_": "18",
     r"3 \times 10^{8}": "3e8",
     "答案是18个": "18",
     "Step 1\nSo 5\nThanks": "5",
@@ -296,3 +298,11 @@ def test_json_takes_the_last_object_however_many_come_before_it():
     answer = working + '```json\n{"total": 99}\n```'
     assert mark("json", {"total": 99}, answer) == 1
     assert mark("json", {"total": 24}, answer) == 0
+
+
+def test_choice_doesnt_take_the_agent_speaking_of_itself_for_option_i():
+    assert mark("choice", "B", "I was unsure, but B") == 1
+
+
+def test_json_finds_the_object_after_any_number_of_checkboxes_and_links():
+    assert mark("json", {"total": 9}, "- [x] see [here](a)\n" * 100 + '{"total": 9}') == 1

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from attrs import asdict, frozen
+from attrs import asdict, field, frozen
 
 from plural.protocol import jsontext
 from plural.protocol.errors import InputError
@@ -19,8 +19,9 @@ class JobResult:
     directory: Path
     status: JobStatus
     aggregates: list[Aggregate]
-    tasks: list[TaskRecord]
-    trials: list[Trial]
+    # A notebook shows the repr, and there may be 100,000 of each.
+    tasks: list[TaskRecord] = field(repr=False)
+    trials: list[Trial] = field(repr=False)
 
     @property
     def job_id(self) -> str:

@@ -75,5 +75,6 @@ def _mentions(labels: tuple[str, ...]) -> re.Pattern[str]:
         if len(label) == 1 and label.isalpha():
             # Not the d of "I'd", the e of "e.g." or the A of "A-201".
             pattern = rf"(?<!\w')(?<!\b\w\.){pattern}(?!['.]\w|-\w\w)"
+        pattern += r"(?! was\b)" if label == "i" else ""
         patterns.append(pattern + (_AS_A_WORD if label in ("a", "i", "no") else ""))
     return re.compile(rf"{_NEGATION}??(?P<option>{'|'.join(patterns)})")

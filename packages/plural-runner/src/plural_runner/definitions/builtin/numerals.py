@@ -1,6 +1,6 @@
 """Find the last number in a text, as people and models write numbers.
 
-Names (A-201, v1.2), dates, times, ratios and powers (cm^2) hold digits, but are no numbers.
+Names (A-201, v1.2), dates, times, ratios, powers (cm^2) and subscripts (CO_2) are no numbers.
 """
 
 import decimal
@@ -23,7 +23,7 @@ _WRITTEN_WITH: dict[Mark, re.Pattern[str]] = {
 _TOKEN = re.compile(
     r"""
       [A-Za-zÀ-ÖØ-öø-\u052f] -? \d [A-Za-z\d]* (?:[-.]\d[A-Za-z\d]*)*
-    | \^ \{? -? \d+
+    | (?: \^ | (?<=[A-Za-z}])_ ) \{? -? \d+
     | (?: \d{4}-\d\d?-\d\d? | \d\d?-\d\d?-\d{4} ) (?!\d)
     | (?: (?<![\d)%A-Za-z-]) (?P<minus>-) [$€£¥₹]? )?
       (?: (?P<whole>\d{1,9}) [ ] (?=\d\d?/\d\d?(?![\d/])) )?

@@ -16,7 +16,7 @@ from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
 # With no leading zero, since 007 is a name.
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d{1,3})?")
-_OPENING = re.compile(r'\{\s*"|\[')
+_OPENING = re.compile(r'\{\s*"|\[(?=\s{0,80}(?:["\[\]{]|-?\d|true|false|null))')
 # Each may cost a pass over the whole answer.
 _MOST_FALSE_STARTS = 50
 _ABSENT = object()
