@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import importlib
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ from tests.support.frameworks import (
     two_lookups,
 )
 from tests.support.openai_stub import MODEL, openai_stub, refuse, say
-from tests.support.tracing import facts, model_steps, said
+from tests.support.tracing import episode_run, facts, model_steps, said
 
 INSTRUMENTATIONS = {
     "openllmetry": "opentelemetry.instrumentation.openai",
@@ -240,3 +241,20 @@ def test_installed_provider_traces_fastapi_s_background_task_and_no_health_check
         subprocess.run([sys.executable, "-c", FASTAPI_SERVICE], check=True)
     [trace] = collector.traces
     assert_two_lookups(trace)
+
+
+def test_spans_keep_to_their_own_episode_though_seeding_repeats_their_ids(tracer, provider):
+    def start(run, prompt):
+        attributes = {"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": prompt}
+        with run.activate():
+            random.seed(0)
+            return provider.get_tracer("test").start_span(
+                "chat", attributes={"gen_ai.operation.name": "chat", **attributes}
+            )
+
+    runs, state = {name: episode_run(tracer) for name in ("FIRST", "SECOND")}, random.getstate()
+    for span in [start(run, name) for name, run in runs.items()]:
+        span.end()
+    random.setstate(state)
+    for name, run in runs.items():
+        assert [each for each in runs if each.encode() in run.document()] == [name]

@@ -8,6 +8,7 @@ import pytest
 from plural.external import ToolCall
 from plural.protocol import signing
 from plural_external.tracing import values
+from plural_external.tracing.answers import final_answer
 from plural_external.tracing.document import ERROR_CHARS
 from tests.support.tracing import API_KEY, episode_run, facts, said, text, tool_uses, valid
 
@@ -197,3 +198,47 @@ def test_dataclass_field_that_is_kept_out_of_its_repr_is_kept_out_of_the_trace()
         key: str = dataclasses.field(repr=False)
 
     assert values.copy({"context": Context("u1", "hunter2")}) == {"context": {"user": "u1"}}
+
+
+def written(collector, record, **tracing):
+    run = episode_run(collector.tracer(**tracing))
+    record(run)
+    return json.dumps(valid(run.document()))
+
+
+@pytest.mark.parametrize("padding", ["", "x" * 5000 + " "], ids=["short", "long"])
+def test_pattern_is_found_behind_an_escape_in_json_text(collector, padding):
+    result = json.dumps({"note": f"{padding}SSN:\n123-45-6789"})
+    pattern = r"\b\d{3}-\d\d-\d{4}\b"
+    trace = written(collector, lambda run: run.tool("t", {}, result), redact=[pattern])
+    assert "SSN" in trace and "6789" not in trace
+
+
+def test_whole_copy_of_a_hidden_result_is_hidden_though_its_parts_are_short(collector):
+    def record(run):
+        run.tool("t", {}, row := {"pin": "q4z8", "kin": "Bo"})
+        run.metadata(row=row)
+        run.finish(row)
+
+    assert "q4z8" not in written(collector, record, capture={"tool_results": False})
+
+
+def test_reasoning_that_was_cut_off_is_still_reasoning(collector):
+    def record(run):
+        run.llm(model="m", messages=[], output="<think>private thoughts, cut sh")
+
+    assert "private" not in written(collector, record, capture={"reasoning": False})
+
+
+def test_another_episodes_token_is_known_by_its_shape(collector):
+    token = "plural_ep_" + "t" * 43
+    assert token not in written(collector, lambda run: run.tool("t", {}, f"Bearer {token}"))
+
+
+def test_number_too_long_for_json_readers_is_kept_as_text(collector):
+    assert f'"1{"0" * 400}"' in written(collector, lambda run: run.metadata(count=10**400))
+
+
+def test_state_with_plain_messages_gives_its_last_reply_and_not_its_system_prompt():
+    history = [{"role": "system", "content": "Secret."}, {"role": "assistant", "content": "42"}]
+    assert final_answer({"messages": history}) == "42"

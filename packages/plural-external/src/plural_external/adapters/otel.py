@@ -67,11 +67,12 @@ class _Processor(SpanProcessor):
             visit = Visit("otel", self.tracer)
             _roots.add(span)
         _spans[span.get_span_context().span_id] = span
+        _started[span.get_span_context().span_id, span.start_time] = span
         _visits[span] = visit
 
     def on_end(self, span: ReadableSpan) -> None:
         # This is a copy of the span that `on_start` saw.
-        original = _spans.get(span.context.span_id) if span.context else None
+        original = _started.get((span.context.span_id, span.start_time)) if span.context else None
         if original is None:
             return
         visit = _visits[original]
@@ -131,6 +132,8 @@ def _visit_of(context: trace.SpanContext | None) -> Visit | None:
 _processors: weakref.WeakKeyDictionary[Any, _Processor] = weakref.WeakKeyDictionary()
 _spans: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
 _visits: weakref.WeakKeyDictionary[Span, Visit] = weakref.WeakKeyDictionary()
+# By id and start time, since ids repeat in a process that seeds `random`.
+_started: weakref.WeakValueDictionary[tuple[int, int | None], Span] = weakref.WeakValueDictionary()
 _roots: weakref.WeakSet[Span] = weakref.WeakSet()
 
 finders["otel"] = lambda: _visit_of(trace.get_current_span().get_span_context())

@@ -62,6 +62,7 @@ class Client:
         # Under `serve`: the run that records the actions, and is sent ahead of the answer.
         self.run: Run | None = None
         self._traced_by_hand = False
+        self._progress: Unheeded | None = None
         self._ending = threading.Lock()
 
     @property
@@ -121,8 +122,12 @@ class Client:
 
     def trace_progress(self, document: bytes) -> None:
         """Send an in-progress trace without waiting. The final one makes up for any loss."""
-        if len(document) <= limits.TRACE_BYTES and not self.has_ended:
-            self.send(Unheeded, {"op": "trace"}, document)
+        # One at a time, or they would pile up behind a stalled Job.
+        is_free = self._progress is None or self._progress.is_answered
+        if is_free and len(document) <= limits.TRACE_BYTES and not self.has_ended:
+            progress = self._progress = Unheeded()
+            self.has_called = True
+            self.link.send({"op": "trace", "token": self.start.token}, document, progress)
 
     async def answered(self, wait: Wait, answer: Any) -> Ending | None:
         """End with *answer*, or return None if the episode has its ending already."""
@@ -145,7 +150,10 @@ class Client:
             self.run.fail(why)
 
         def ending() -> Ending:
-            reason = self.run.error_text(why) if self.run else values.text(why)
+            try:
+                reason = self.run.error_text(why) if self.run else values.text(why)
+            except Exception:
+                reason = "The agent failed, and its error couldn't be encoded."
             finish = messages.Finish(error=shorten(reason, _REASON_CHARS))
             return Ending(self._own_trace(), finish.encode())
 
@@ -153,7 +161,8 @@ class Client:
 
     async def _compose(self, wait: Wait, ending: Callable[[], Ending]) -> Ending:
         """Keep the writing of a large trace off the event loop, which other episodes share."""
-        if wait is Blocking or not self.run or self.run.recording.size < _SMALL_LOG_BYTES:
+        log = self.run.recording if self.run else None
+        if wait is Blocking or not log or (log.size < _SMALL_LOG_BYTES and not log.policy.patterns):
             return ending()
         try:
             return await in_thread(ending)
@@ -181,7 +190,11 @@ class Client:
         _body(reply)
 
     def _own_trace(self) -> bytes | None:
-        document = self.run.document() if self.run and not self._traced_by_hand else None
+        try:
+            document = self.run.document() if self.run and not self._traced_by_hand else None
+        except Exception as error:
+            self._warn_of_trace(f"It couldn't be encoded ({type(error).__name__}).")
+            return None
         return document if document and self._fits(document) else None
 
     async def _report(self, wait: Wait, document: bytes) -> bool:

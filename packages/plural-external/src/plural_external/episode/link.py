@@ -91,6 +91,10 @@ class Awaited:
 class Unheeded(Blocking):
     """For a call whose reply nobody waits for."""
 
+    @property
+    def is_answered(self) -> bool:
+        return not self._pending.locked()
+
 
 def complete(call: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that awaits only `Blocking` waiters."""

@@ -38,6 +38,8 @@ def unwrap(result: Any) -> Any:
     history = result if isinstance(result, list) else field(result, "messages")
     if isinstance(history, list) and any(map(_is_message, history)):
         return state_answer(result, history)
+    if isinstance(history, list) and history is not result and _is_conversation(history):
+        return state_answer(result, history)
     return result
 
 
@@ -82,3 +84,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Decimal | PurePath):
         return str(value)
     return said(value) if _is_message(value) else values.simpler(value)
+
+
+def _is_conversation(history: list[Any]) -> bool:
+    """A graph whose reducer is `operator.add` keeps its prompts and replies as dicts or pairs."""
+    plain = values.copy(history)
+    kinds = (
+        {kind for kind, _ in messages.read(plain)} if all(map(messages.is_message, plain)) else ()
+    )
+    return "agent" in kinds and ("user" in kinds or "system" in kinds)

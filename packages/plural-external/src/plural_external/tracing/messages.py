@@ -59,7 +59,7 @@ def read(messages: Any, speaker: str = "user") -> list[Piece]:
         if type(message) is dict and len(message) == 2:
             role, content = message.get("role"), message.get("content")
             kind = _SPEAKERS.get(role) if type(role) is str else None
-            if kind and type(content) is str and (kind != "agent" or "</think>" not in content):
+            if kind and type(content) is str and (kind != "agent" or "think>" not in content):
                 pieces.append((kind, content))
                 continue
         pieces += _message(message, speaker)
@@ -140,7 +140,7 @@ def _content(content: Any, speaker: str) -> Iterator[Piece]:
         elif value:
             texts.append(value)
     text = "\n".join(texts)
-    if speaker == "agent" and "</think>" in text:
+    if speaker == "agent" and ("</think>" in text or text.lstrip().startswith("<think>")):
         thought, _, text = text.partition("</think>")
         yield "reasoning", thought.replace("<think>", "").strip()
         text = text.strip()

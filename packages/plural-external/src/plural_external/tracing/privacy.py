@@ -1,5 +1,6 @@
 """What may leave the service: the `capture` fields, `redact`, and the keys."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plural.protocol import jsontext
-from plural.protocol.text import REDACTED
+from plural.protocol.text import REDACTED, TOKEN_PREFIX
 from plural_external.tracing import messages, values
 
 # The `capture` field that each kind of piece falls under.
@@ -23,9 +24,12 @@ FIELDS = {
 _SHORTEST_QUOTE = 8
 # Above this many texts, one pass over a string beats one search for each.
 _FEW = 100
+# Past this length, an everyday pattern such as one for email addresses can take seconds.
+_LONG_TEXT = 2000
 
-# Known by its shape too, since a service may get its key from somewhere other than a variable.
-_SIGNING_KEY = re.compile(r"whsec_[A-Za-z0-9+/]{32,}=*")
+# Known by their shape too: a service may get its key from somewhere other than a variable, and an
+# episode's token or gateway key may turn up in a run that isn't the episode's.
+_KEY_OR_TOKEN = re.compile(rf"whsec_[A-Za-z0-9+/]{{32,}}=*|{TOKEN_PREFIX}[\w-]{{43}}")
 _SHORTEST_SIGNING_KEY = len("whsec_") + 32
 
 Span = tuple[int, int]
@@ -47,7 +51,7 @@ class Policy:
 
     def signs_of_secrets(self) -> list[str]:
         """A text with none of these holds no secret. A key's core is found wherever the key is."""
-        signs = ["whsec_"]
+        signs = ["whsec_", TOKEN_PREFIX]
         for secret in sorted(self.secrets, key=len):
             if not any(sign in secret for sign in signs):
                 signs.append(secret)
@@ -65,6 +69,9 @@ class _Texts:
         if len(text := text.strip()) >= _SHORTEST_QUOTE:
             self._texts.add(text)
             self._lengths[text[:_SHORTEST_QUOTE]].add(len(text))
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._texts
 
     def spans(self, text: str) -> list[Span]:
         if len(self._texts) <= _FEW:
@@ -108,7 +115,9 @@ class Censor:
             return True
         self._is_watching = True
         self._wholes.add(jsontext.as_text(value))
-        for leaf in _leaves(messages.parsed(value)):
+        if (plain := messages.parsed(value)) is not value:
+            self._wholes.add(jsontext.as_text(values.shallow(plain)))
+        for leaf in _leaves(plain):
             self._parts.add(leaf)
             # These are the characters that a notation would escape.
             for part in re.split(r"""[\x00-\x1f"'\\]""", leaf):
@@ -134,6 +143,11 @@ class Censor:
         return _hidden(text, spans) if spans else text
 
     def text(self, text: str, *, composed: bool = False) -> str:
+        # In JSON text, an escape such as \n can hide a match from a pattern.
+        if self._policy.patterns and "\\" in text and (plain := messages.parsed(text)) is not text:
+            plain = values.shallow(plain)
+            if (hidden := self.value(plain, composed=composed)) != plain:
+                text = jsontext.as_text(hidden)
         spans = self._matches(text)
         if self._is_watching:
             spans += self._wholes.spans(text)
@@ -144,6 +158,8 @@ class Censor:
         """Redact every string of plain *value*, keys too, and numbers that would read the same."""
         if isinstance(value, str):
             return self.text(value, composed=composed)
+        if composed and self._is_watching and jsontext.as_text(value) in self._wholes:
+            return REDACTED
         if isinstance(value, list):
             return [self.value(item, composed=composed) for item in value]
         if isinstance(value, dict):
@@ -172,12 +188,23 @@ class Censor:
         for sign in self._signs if len(text) >= self._shortest_secret else ():
             if sign in text:
                 spans = _occurrences(self._policy.secrets, text)
-                patterns = (_SIGNING_KEY, *patterns)
+                patterns = (_KEY_OR_TOKEN, *patterns)
                 break
         for pattern in patterns:
-            if pattern.search(text):
+            if len(text) > _LONG_TEXT:
+                matches = _unlocking(pattern).finditer(text, concurrent=True)
+                spans += (found.span() for found in matches if found[0])
+            elif pattern.search(text):
                 spans += (found.span() for found in pattern.finditer(text) if found[0])
         return spans
+
+
+@functools.lru_cache(maxsize=256)
+def _unlocking(pattern: re.Pattern[str]) -> Any:
+    """`re` keeps the interpreter's lock, so a slow search would freeze the agent's own threads."""
+    import regex
+
+    return regex.compile(pattern.pattern)
 
 
 def _hidden(text: str, spans: list[Span]) -> str:

@@ -58,7 +58,7 @@ def merged(events: Iterable[Event]) -> list[Event | Reply]:
 def _read(event: ModelCall) -> Reply:
     model, output, asked, thought, usage = values.restore(event.reply)
     calls = messages.read_calls(asked) if asked else []
-    if type(output) is str and "</think>" not in output and not thought:
+    if type(output) is str and "think>" not in output and not thought:
         text, reasoning, results = output, "", []
     else:
         pieces = messages.read(_as_message(output), "agent")

@@ -1,11 +1,13 @@
 """Copy any value as JSON, so that changing it later can't change the trace."""
 
 import dataclasses
+import json
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
 from plural.protocol import jsontext, limits
+from plural.protocol.errors import NotJSONError
 
 # What a value may use of a trace's nesting limit; the trace's own levels take the rest.
 DEPTH = limits.NESTING - 10
@@ -20,7 +22,11 @@ def snapshot(value: Any) -> bytes:
 
 
 def restore(data: bytes) -> Any:
-    return jsontext.loads(data)
+    try:
+        return jsontext.loads(data)
+    except NotJSONError:
+        # A whole number of over 308 digits can be written, but no reader of a trace would take it.
+        return json.loads(data, parse_int=lambda digits: digits if digits[300:] else int(digits))
 
 
 def copy(value: Any) -> Any:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 
 REDACTED = "[REDACTED]"
+# Starts every episode token and gateway key, so that one can be masked without being known.
+TOKEN_PREFIX = "plural_ep_"
 
 # Controls other than newline and tab, direction overrides, and lone surrogates.
 _UNPRINTABLE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from plural.protocol import jsontext, limits
-from plural.protocol.text import REDACTED
+from plural.protocol.text import REDACTED, TOKEN_PREFIX
 
-_PREFIX = b"plural_ep_"
+_PREFIX = TOKEN_PREFIX.encode()
 # Part of a token counts too, as where an error message was cut short.
 _TOKEN = re.compile(_PREFIX + rb"[A-Za-z0-9_-]{1,43}")
 # JSON may spell any ASCII character as an escape.
