@@ -14,7 +14,9 @@ from plural_runner.hub.app import ROUTES
 from plural_runner.hub.gateway import service, store
 from plural_runner.hub.gateway.budget import Demand
 from plural_runner.hub.gateway.options import GatewayOptions, parse_prices
+from plural_runner.hub.gateway.relay import blame
 from plural_runner.models import client
+from plural_runner.models.errors import RefusedError
 from tests.support.hubs import hub_on_a_thread
 from tests.support.openai_stub import call, say
 from tests.support.processes import wait_until
@@ -250,3 +252,18 @@ def test_oversized_or_broken_request_is_refused_in_the_apis_shape(execution):
     for body, status in [(b"{", 400), (b"[" * 500 + b"]" * 500, 413)]:
         answer = run.hub.api("POST", "/gateway/v1/responses", body, key=run.key)
         assert (answer.status, answer.json["error"]["type"]) == (status, "invalid_request_error")
+
+
+def test_reply_too_large_to_read_is_counted_and_is_no_outage(execution, monkeypatch):
+    monkeypatch.setattr(client, "REPLY_BYTES", 2000)
+    run = execution(lambda _: say("x" * 5000))
+    with pytest.raises(openai.BadRequestError, match="over 2,000 bytes"):
+        run.chat(**ASKED, max_completion_tokens=900)
+    account = run.revoke()
+    assert account["usage"]["completion_tokens"] == 900 and not account.get("outage")
+
+
+def test_provider_quoting_the_agents_own_words_is_no_outage():
+    said = {"message": "Invalid value: 'quota'.", "param": "reasoning_effort"}
+    assert blame(RefusedError("Refused.", 400, said))[1] is None
+    assert blame(RefusedError("Refused.", 400, {"message": "Your credit is too low."}))[1]

@@ -5,6 +5,9 @@ import json
 import re
 import shutil
 
+import attrs
+
+from plural.protocol import codec
 from plural.protocol.atif import read
 from plural_runner.definitions.verifier import ObservedAction
 from plural_runner.hub.pages.conversation import Disagreements, turns
@@ -207,3 +210,32 @@ def test_a_report_is_one_file_that_needs_no_hub_and_no_project(project, tmp_path
     invoke("job", "report", folder, "--trials", 1)
     short = (folder / "report.html").read_text()
     assert re.findall(r'<article id="[\d-]+-(\d)"', short) == ["2"]
+
+
+def test_a_renamed_benchmark_keeps_its_runs_as_on_the_command_line(hub, project):
+    hub.record(MadeUpJob(project, name="old").scoring([0, 0, 0, 0]))
+    hub.record(MadeUpJob(project, name="new").scoring([1, 1, 1, 1]))
+    assert all("0.500" in hub.visitor().read(f"/benchmarks/{name}") for name in ("old", "new"))
+
+
+def test_an_agents_name_means_the_release_that_ran_last_even_after_a_rescore(hub, project):
+    def run(version, scores, exam, source=None):
+        job = MadeUpJob(project, [agent_record("acme", version), "rival"], exam=exam)
+        job.record = attrs.evolve(job.record, rescored_from=source and source.id)
+        job.folder.job_file.write_bytes(codec.encode(job.record))
+        hub.record(job.scoring(scores, [1, 1, 0, 0]))
+        return job
+
+    old, new = run("1.0", [1, 1, 1, 1], "a"), run("2.0", [1, 0, 0, 0], "a")
+    run("2.0", [1, 0, 0, 0], "b", new)
+    run("1.0", [1, 1, 1, 1], "b", old)
+    assert "0.250" in hub.visitor().read("/agents")
+    compared = hub.visitor().request("/compare?benchmark=quiz&a=acme&b=rival").text
+    assert re.search("[-−]0.250", compared) and "+0.500" not in compared
+
+
+def test_runs_that_share_a_session_are_refused_rather_than_taken_for_one(hub):
+    trace = {**production_trace("x", "Hello"), "session_id": "shared"}
+    del trace["trajectory_id"]
+    assert "trajectory_id" in hub.write(trace)["refused"][0]["error"]
+    assert hub.write({**trace, "schema_version": "ATIF-v1.6"})["accepted"] == 1

@@ -46,6 +46,8 @@ def test_no_order_of_calls_and_endings_passes_the_budget(events):
         (CHAT, saying("Hi", api_base="http://127.0.0.1:1")),
         (CHAT, saying("Hi", stream="yes")),
         (CHAT, saying([{"type": "image_url", "image_url": {"url": "http://127.0.0.1:1/a.png"}}])),
+        (CHAT, saying([{"type": "image_url", "role": "user", "image_url": "http://127.0.0.1:1"}])),
+        (RESPONSES, {"model": "small", "input": [{"output": {"image_url": "http://127.0.0.1:1"}}]}),
         (CHAT, ["not", "an", "object"]),
         (RESPONSES, {"model": "small", "input": "Hi", "background": True}),
         (RESPONSES, {"model": "small", "input": "Hi", "tools": [{"type": "web_search"}]}),

@@ -104,8 +104,10 @@ def _accept(document: Any, *, only_agent: str | None, now: float) -> Incoming:
 
 
 def _id_of(trace: atif.Trajectory) -> str:
-    """Before v1.7, ATIF had only `session_id`."""
-    trace_id = trace.trajectory_id or trace.session_id or ""
+    """Before v1.7, ATIF had only `session_id`. Since then, several runs may share one."""
+    trace_id = (
+        trace.trajectory_id or (trace.schema_version < "ATIF-v1.7" and trace.session_id) or ""
+    )
     if not (trace_id.strip(". ") and len(trace_id) <= 200 and trace_id.isprintable()):
         problem = "must name the trace, in up to 200 printable characters."
         raise FieldError(problem, ("trajectory_id",), "The trace")

@@ -14,7 +14,13 @@ from plural.protocol import jsontext, limits
 from plural.protocol.errors import InputError
 from plural.protocol.text import one_line, shorten
 from plural_runner.definitions.endpoint import base_url
-from plural_runner.models.errors import ModelError, OutageError, RefusedError, SilenceError
+from plural_runner.models.errors import (
+    ModelError,
+    OutageError,
+    OversizeError,
+    RefusedError,
+    SilenceError,
+)
 from plural_runner.models.keys import KeyMask
 
 T = TypeVar("T")
@@ -62,7 +68,9 @@ class ModelClient:
 
         async def once() -> Json:
             async with await self._send(path, body) as response:
-                return self._parse(await _read(response, REPLY_BYTES))
+                if len(data := await _read(response, REPLY_BYTES)) > REPLY_BYTES:
+                    raise OversizeError(REPLY_BYTES)
+                return self._parse(data)
 
         return await self._retrying(once, retries, on_retry)
 

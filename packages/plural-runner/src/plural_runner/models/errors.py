@@ -4,6 +4,7 @@ ModelError
 ├── OutageError         no usable reply, for a reason that may pass
 │   └── SilenceError    none in time, though the provider may be working on it, and charging
 └── RefusedError        the provider won't take this request, or this key
+    └── OversizeError   it took the request, and charged, but the reply is too large to read
 """
 
 import re
@@ -44,11 +45,20 @@ class RefusedError(ModelError):
     @property
     def is_about_the_request(self) -> bool:
         """Otherwise the key, the account or the address is at fault, and any request would be."""
+        # First, since the provider's message may only be quoting the request.
+        names_a_field = "param" in self.said or self.said.get("code") == "model_not_found"
+        if names_a_field and self.status in (400, 404, 422):
+            return True
         if any(map(_THE_ACCOUNT.search, self.said.values())):
             return False
-        names_something = "param" in self.said or self.mentions("model")
-        return self.status in (400, 413, 422) or (self.status == 404 and names_something)
+        return self.status in (400, 413, 422) or (self.status == 404 and self.mentions("model"))
 
     @property
     def is_too_long(self) -> bool:
         return self.status == 413 or any(map(_TOO_LONG.search, self.said.values()))
+
+
+class OversizeError(RefusedError):
+    def __init__(self, limit: int) -> None:
+        message = f"The reply is over {limit:,} bytes. Ask for less."
+        super().__init__(message, 400, {"message": message})

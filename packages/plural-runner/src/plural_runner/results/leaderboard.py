@@ -8,7 +8,7 @@ from attrs import frozen
 from plural_runner.results import formulas
 from plural_runner.results.aggregate import Totals, totals
 from plural_runner.results.comparison import paired, significance
-from plural_runner.results.sheets import Scores, Sheet, estimate
+from plural_runner.results.sheets import Scores, Sheet, estimate, last_run
 
 
 @frozen(kw_only=True)
@@ -18,11 +18,13 @@ class Standing(Totals):
     Attributes:
         tasks: How many of the exam's Tasks its Jobs took on. Each of the rest counts as one
             unscored Trial, so no part of an exam earns a rank.
+        last_run: The last Job that called it, which a rescore doesn't.
         self_reported_cost_usd: For one Trial.
         tied_with_next: Whether the exam can't tell it from the next ranked revision.
     """
 
     jobs: list[str]
+    last_run: str
     tasks: int
     self_reported_cost_usd: float | None
     p_vs_next: float | None
@@ -42,6 +44,7 @@ def rank(pooled: Sequence[Sheet]) -> list[Standing]:
             Standing(
                 **totals(sheet, _whole_exam(sheet), results[sheet], results.values()),
                 jobs=[job.job_id for job in sheet.jobs],
+                last_run=last_run(sheet),
                 tasks=len(sheet.marks),
                 self_reported_cost_usd=sheet.cost_per_trial,
                 p_vs_next=p,

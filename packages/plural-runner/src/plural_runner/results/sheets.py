@@ -178,12 +178,12 @@ def pool(runs: Iterable[Sheet]) -> list[Sheet]:
     revisions: dict[tuple[str, str], list[Sheet]] = {}
     for run in sorted(runs, key=lambda run: run.jobs[-1].job_id):
         revisions.setdefault((run.agent.name, run.agent.revision), []).append(run)
-    return sorted(map(_pooled, revisions.values()), key=_last_run, reverse=True)
+    return sorted(map(_pooled, revisions.values()), key=last_run, reverse=True)
 
 
-def _last_run(sheet: Sheet) -> tuple[bool, str]:
-    """Rescoring an old release doesn't make it the newest."""
-    return max((not job.rescored_from, job.job_id) for job in sheet.jobs)
+def last_run(sheet: Sheet) -> str:
+    """Name the last Job that called the Agent: rescoring a release doesn't make it the newest."""
+    return max(job.rescored_from or job.job_id for job in sheet.jobs)
 
 
 def _pooled(runs: list[Sheet]) -> Sheet:

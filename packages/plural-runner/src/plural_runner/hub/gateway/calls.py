@@ -158,7 +158,6 @@ def _prompt(fields: dict[str, Any]) -> tuple[int, int | None]:
     text = len(jsontext.dumps(fields))
     parts = list(_other_than_text(fields.get("messages") or fields.get("input")))
     for part in parts:
-        _check_addresses(part)
         text -= len(jsontext.dumps(part))
     likely = text // BYTES_PER_TOKEN + len(parts) * _LIKELY_PART_TOKENS
     if "previous_response_id" in fields or any(part.get("type") not in _IMAGES for part in parts):
@@ -170,7 +169,8 @@ def _other_than_text(items: Any) -> Iterator[dict[str, Any]]:
     for item in _listed(items):
         if not isinstance(item, dict):
             continue
-        if "role" in item or item.get("type") in _TEXT:
+        _check_addresses(item)
+        if item.get("type") in _TEXT or ("role" in item and item.get("type") in (None, "message")):
             yield from _other_than_text(item.get("content"))
             yield from _other_than_text(item.get("output"))
         else:
@@ -180,6 +180,8 @@ def _other_than_text(items: Any) -> Iterator[dict[str, Any]]:
 def _check_addresses(part: dict[str, Any]) -> None:
     """A model server inside the team's network would fetch whatever it is pointed at."""
     for name, value in part.items():
+        if isinstance(value, dict):
+            _check_addresses(value)
         address = dig(value, "url") or value
         if name.endswith("_url") and value and not str(address).startswith("data:"):
             raise _invalid(one_line(name, 60), "must be a data: URL. Send the content itself.")

@@ -9,7 +9,13 @@ from plural_runner.hub.gateway.calls import BYTES_PER_TOKEN, GatewayError, Model
 from plural_runner.hub.gateway.options import GatewayOptions
 from plural_runner.hub.gateway.store import Settlement
 from plural_runner.models.client import Json, ModelClient
-from plural_runner.models.errors import ModelError, OutageError, RefusedError, SilenceError
+from plural_runner.models.errors import (
+    ModelError,
+    OutageError,
+    OversizeError,
+    RefusedError,
+    SilenceError,
+)
 from plural_runner.models.replies import CHAT, Tokens, dig, tokens_of
 
 # Few, since the agent's own client retries too.
@@ -62,7 +68,7 @@ class Relay:
                 self._cut_by_budget = False
         except ModelError as error:
             self._end, self._outage = blame(error)
-            if isinstance(error, SilenceError):
+            if isinstance(error, SilenceError | OversizeError):
                 self._written = self._limit * self._call.demand.replies
             elif not self.head.done():
                 self._tokens = Tokens(0, 0)
@@ -113,7 +119,8 @@ class Relay:
                 self._written = 0 if self._tokens else _tokens_written(reply)
         except RefusedError as refusal:
             added = body.keys() - call.fields.keys()
-            names_ours = any(map(refusal.mentions, added))
+            named = refusal.said.get("param")
+            names_ours = named in added if named else any(map(refusal.mentions, added))
             may_lower = not call.own_limits and self._limit > _SMALLEST_OWN_LIMIT
             if may_lower and (names_ours or refusal.mentions("max_tokens") or refusal.is_too_long):
                 return False

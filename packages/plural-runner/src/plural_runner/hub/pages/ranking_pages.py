@@ -51,7 +51,10 @@ def show_comparison(connection: Connection, call: Call) -> Response:
 def _place(board: Any, reference: str, default: int) -> int:
     """Take NAME, NAME@VERSION or NAME@REVISION."""
     name, _, release = reference.partition("@")
-    for place, each in enumerate(board["standings"]):
+    newest_first = sorted(
+        enumerate(board["standings"]), key=lambda x: _last_run(x[1]), reverse=True
+    )
+    for place, each in newest_first:
         if each["agent_name"] == name and release in ("", each["revision"], each["version"]):
             return place
     if reference:
@@ -81,7 +84,7 @@ def show_agent(connection: Connection, call: Call) -> Response:
     histories = []
     for board in boards.listed(connection, call.project):
         own = [each for each in board["standings"] if each["agent_name"] == name]
-        if releases := sorted(own, key=lambda standing: standing["jobs"][0]):
+        if releases := sorted(own, key=_last_run):
             histories.append((board, releases))
         for each in reversed(releases):
             revisions.setdefault(each["revision"], {**each, "created_at": None})
@@ -100,7 +103,7 @@ def show_agent(connection: Connection, call: Call) -> Response:
 
 
 def _last_run(standing: Any) -> str:
-    return str(standing["jobs"][-1])
+    return str(standing["last_run"])
 
 
 def _first_of_each_name(every: list[Any]) -> list[Any]:

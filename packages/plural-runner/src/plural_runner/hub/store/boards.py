@@ -3,7 +3,7 @@
 from typing import Any
 
 import sqlalchemy as sa
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 from sqlalchemy import Connection
 
 from plural.protocol import jsontext
@@ -43,7 +43,7 @@ def add(database: Database, job: StoredJob, runs: list[Sheet]) -> None:
             ),
             row,
         )
-    exam = {"project": job.project, "name": job.record.name, "exam_hash": job.record.exam_hash}
+    exam = {"project": job.project, "exam_hash": job.record.exam_hash}
     of_exam = (
         sa.select(jobs.c.id, job_marks.c.digest)
         .join_from(jobs, job_marks)
@@ -58,9 +58,9 @@ def add(database: Database, job: StoredJob, runs: list[Sheet]) -> None:
                 return
             held = connection.execute(of_exam.add_columns(jobs.c.record, job_marks.c.marks)).all()
         pooled_from = [tuple(each[:2]) for each in held]
-        board = _pooled([run for each in held for run in _sheets(each.record, each.marks)])
+        rows = _pooled([run for each in held for run in _sheets(each.record, each.marks)])
         with database.writing() as connection:
-            upsert(connection, boards, [{**exam, **board}])
+            upsert(connection, boards, [{**exam, **row} for row in rows])
 
 
 def _sheets(record: bytes, stored: bytes) -> list[Sheet]:
@@ -78,7 +78,8 @@ def _sheets(record: bytes, stored: bytes) -> list[Sheet]:
     ]
 
 
-def _pooled(runs: list[Sheet]) -> dict[str, Any]:
+def _pooled(runs: list[Sheet]) -> list[dict[str, Any]]:
+    """Return a row for each name that the exam has run under, since a rename changes no Task."""
     pooled, last = pool(runs), runs[-1].jobs[0]
     standings = rank(pooled)
     board = Board(
@@ -90,11 +91,16 @@ def _pooled(runs: list[Sheet]) -> dict[str, Any]:
         last_run_at=last.created_at,
         standings=standings,
     )
-    return {
-        "last_job": last.job_id,
-        "board": jsontext.dumps(asdict(board)),
-        "grid": Grid.of(standings, pooled, runs).dumps(),
-    }
+    grid = Grid.of(standings, pooled, runs).dumps()
+    return [
+        {
+            "name": name,
+            "last_job": last_job,
+            "board": jsontext.dumps(asdict(evolve(board, name=name))),
+            "grid": grid,
+        }
+        for name, last_job in {run.jobs[0].name: run.jobs[0].job_id for run in runs}.items()
+    ]
 
 
 def listed(connection: Connection, project: str, name: str | None = None) -> list[Any]:
