@@ -82,7 +82,8 @@ def write_traces(hub, process, count):
 def record_jobs(hub, root, count):
     for release in range(100):
         agents = [agent_record("vendor-0", f"0.{release // 10}"), "vendor-1"]
-        hub.record(MadeUpJob(root, agents, 20, name=f"small-{release % 10}").by_chance(0.7, 0.6))
+        name = f"small-{release % 10}"
+        hub.record(MadeUpJob(root, agents, 20, name=name, exam=name).by_chance(0.7, 0.6))
     job = MadeUpJob(root, ["vendor-0", "vendor-1"], count // 2, name="large").by_chance(0.7, 0.6)
     began = time.perf_counter()
     hub.record(job)
