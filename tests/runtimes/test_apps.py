@@ -14,6 +14,7 @@ import threading
 import pytest
 
 from plural import App, InputError, Resource, State, action
+from plural_runner.runtime.printed import Printed
 from tests.runtimes.apps import Desk, Switch, tasks
 from tests.runtimes.helpers import living, note_ok, observe, records, until, vendor
 from tests.support.processes import plural, write_files
@@ -277,3 +278,11 @@ def test_apps_run_from_code_that_cannot_be_imported(runtime, project, source):
         done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
     assert done.stdout == "importing\nscore 1.0\n", done.stderr
     assert len(service.starts) == 1
+
+
+def test_shared_output_never_lands_in_the_middle_of_a_trials_own_line():
+    log = Printed()
+    for data, shared in [(b"python", False), (b"other\n", True), (b" a", False), (b"\n", False)]:
+        log.add(data, shared=shared)
+    first, note, last = str(log).splitlines()
+    assert (first, last) == ("python a", "other") and "same worker" in note

@@ -17,18 +17,31 @@ _STRAY_BYTES = MIB
 class Printed:
     """One Trial's log. It keeps the end, where a traceback is."""
 
-    __slots__ = ("_data", "_shared")
+    __slots__ = ("_data", "_held", "_shared")
 
     def __init__(self) -> None:
-        self._data, self._shared = bytearray(), False
+        self._data, self._held, self._shared = bytearray(), bytearray(), False
 
     def add(self, data: bytes, *, shared: bool = False) -> None:
-        self._data += _SHARED + data if shared and not self._shared else data
-        self._shared = shared
+        if shared:
+            self._held += data
+            del self._held[:-LIMIT_BYTES]
+        else:
+            self._data += data
+            self._shared = False
+        # `print` writes a line in pieces, so shared text waits for the end of the Trial's own.
+        if self._held and (self._shared or self._data[-1:] in (b"", b"\n")):
+            self._data += self._take_held()
         del self._data[:-LIMIT_BYTES]
 
+    def _take_held(self) -> bytes:
+        text = (b"" if self._shared else _SHARED) + self._held
+        self._held, self._shared = bytearray(), True
+        return text
+
     def __str__(self) -> str:
-        return self._data.decode(errors="replace").replace("\0", "")
+        rest = b"\n" + _SHARED + self._held if self._held else b""
+        return (self._data + rest)[-LIMIT_BYTES:].decode(errors="replace").replace("\0", "")
 
 
 class Logs:
