@@ -34,7 +34,7 @@ class Printed:
             self._data += self._take_held()
         del self._data[:-LIMIT_BYTES]
 
-    def _take_held(self) -> bytes:
+    def _take_held(self) -> bytes | bytearray:
         text = (b"" if self._shared else _SHARED) + self._held
         self._held, self._shared = bytearray(), True
         return text
