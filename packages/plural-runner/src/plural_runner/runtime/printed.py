@@ -30,11 +30,11 @@ class Printed:
             self._data += data
             self._shared = False
         # `print` writes a line in pieces, so shared text waits for the end of the Trial's own.
-        if self._held and (self._shared or self._data[-1:] in (b"", b"\n")):
+        if self._held and (self._shared or not self._data or self._data.endswith(b"\n")):
             self._data += self._take_held()
         del self._data[:-LIMIT_BYTES]
 
-    def _take_held(self) -> bytes | bytearray:
+    def _take_held(self) -> bytes:
         text = (b"" if self._shared else _SHARED) + self._held
         self._held, self._shared = bytearray(), True
         return text
