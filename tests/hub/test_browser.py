@@ -203,7 +203,9 @@ def test_every_page_fits_a_phone_in_light_and_dark_and_runs_nothing_of_an_agents
     job, trace = hostile_job(project)
     hub.record(job)
     hub.record(
-        wide := MadeUpJob(project, [f"vendor-{n}" * 4 for n in range(9)]).by_chance(*[0.5] * 9)
+        wide := MadeUpJob(project, [f"vendor-{n}" * 4 for n in range(9)], exam="w").by_chance(
+            *[0.5] * 9
+        )
     )
     hub.write(trace, production_trace("long", {"source": "user", "message": "x" * 900}))
     sign_in(page, hub.url, hub.owner)
