@@ -19,6 +19,8 @@ FOR_EVERY_KEY = {
 }
 VENDORS_ALSO = {"PUT /api/v1/agents/{agent}", "POST /api/v1/traces"}
 PRIVATE = ("private-question", "private-model", "private-quiz", "the key to", "task-0", "0.667")
+# The score must stand alone: a time such as 12:00:10.667 is no leak.
+NOT_FOR_VENDORS = re.compile(r"rival|private-quiz|\b0\.667")
 
 
 def name(route):
@@ -86,7 +88,7 @@ def test_each_role_opens_its_own_routes_and_no_others(hub, tour, role):
             assert reply.status not in (401, 403), name(route)
         else:
             assert reply.status in (200, 303), (name(route), reply.text)
-            assert role != "agent" or not re.search("rival|private-quiz|0.667", reply.text)
+            assert role != "agent" or not NOT_FOR_VENDORS.search(reply.text)
 
 
 @pytest.mark.parametrize("kind", ["blank", "unknown", "revoked"])
