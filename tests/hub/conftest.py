@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from plural_runner.hub.database import Database
-from tests.runner.conftest import project, score  # noqa: F401
 from tests.support.hubs import hub_on_a_thread
+from tests.support.jobs import project, score  # noqa: F401
 from tests.support.postgres import postgres_server
 
 

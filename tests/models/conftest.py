@@ -1,7 +1,7 @@
 import pytest
 
 from plural_runner.models import client
-from tests.runner.conftest import project, score  # noqa: F401
+from tests.support.jobs import project, score  # noqa: F401
 from tests.support.provider import KEY, SECRET
 
 

@@ -11,8 +11,8 @@ from plural_runner.job import retries
 from plural_runner.job.entrants import agent_record
 from plural_runner.models import files
 from plural_runner.project.agents import load_agent
-from tests.runner.conftest import Scored
 from tests.support.apps import counting_task, question
+from tests.support.jobs import Scored
 from tests.support.openai_stub import Reply, call, say
 from tests.support.processes import plural, write_files
 from tests.support.provider import KEY, SECRET, everything_under, failing, held, provider

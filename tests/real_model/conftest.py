@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.real_model.convert import to_gguf
-from tests.runner.conftest import project, score  # noqa: F401
 from tests.support.hubs import request
+from tests.support.jobs import project, score  # noqa: F401
 from tests.support.processes import free_port, listening, wait_until
 from tests.support.provider import KEY, SECRET
 

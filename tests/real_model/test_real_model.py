@@ -4,9 +4,9 @@ import openai
 import pytest
 
 from plural import Agent, Environment, Job, JudgeVerifier, Task
-from tests.runner.conftest import Scored
 from tests.support.apps import Counter, counting_task, question
 from tests.support.hubs import hub_process
+from tests.support.jobs import Scored
 from tests.support.processes import plural
 from tests.support.provider import KEY, SECRET, everything_under
 from tests.support.scripted import answering

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from plural import Runtime
-from tests.runner.conftest import project, score  # noqa: F401
+from tests.support.jobs import project, score  # noqa: F401
 
 
 @pytest.fixture(
