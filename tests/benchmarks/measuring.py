@@ -58,7 +58,7 @@ def interleaved(sides, runs, under):
     with contextlib.ExitStack() as stack:
         commands = [[*under, *side.command.resolved()] for side in sides]
         servers = {
-            server: stack.enter_context(_serving(server))
+            server: stack.enter_context(serving(server))
             for server in dict.fromkeys(side.server for side in sides)
         }
         figures = {side.name: [] for side in sides}
@@ -69,7 +69,7 @@ def interleaved(sides, runs, under):
 
 
 @contextlib.contextmanager
-def _serving(server):
+def serving(server):
     if server is None:
         yield "", None
         return

@@ -2,7 +2,9 @@
 
 import asyncio
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import uvicorn
 
@@ -65,6 +67,19 @@ def cancel(episode, run):
     reservation = episode.act("get_reservation", reservation_id=key)
     assert key in episode.act("get_user", user_id=reservation["user_id"])["reservations"]
     return episode.act("cancel", reservation_id=key)
+
+
+def anything(episode, run):
+    """Measure a file, take so many steps, or add two numbers, wrongly one time in five."""
+    words = episode.task.instructions.split()
+    if episode.files:
+        with tempfile.TemporaryDirectory() as folder:
+            return episode.download(episode.files[0], Path(folder, "file")).stat().st_size
+    if words[0] == "Take":
+        for number in range(int(words[-1])):
+            run.tool("look", {"number": number}, f"result {number}")
+        return words[-1]
+    return f"It comes to {int(words[-2]) + int(words[-1]) + (len(words) % 5 == 0)}."
 
 
 if __name__ == "__main__":
