@@ -43,6 +43,13 @@ def test_an_outage_in_the_baseline_cannot_hide_a_regression():
         against([None] * 20, [0] * 20)
 
 
+def test_attempts_that_the_baseline_lost_cannot_hide_a_regression():
+    assert not against([(1, None, None, None)] * 20, [(0, 1, 0, 1), (1, 0, 1, 0)] * 10).passed
+    assert not against([(0.9, None), *[(0.9, 0.9)] * 19], [(0.85, 0.85)] * 20).passed
+    assert not against([(1, None)] * 20, [(None, None)] * 20).passed
+    assert against([(1, None)] * 20, [(1, 1)] * 20).comparison.difference == 0
+
+
 def test_a_baseline_too_small_ever_to_fail_says_so():
     assert "can't show a regression" in against([1] * 5, [0] * 5).message
 

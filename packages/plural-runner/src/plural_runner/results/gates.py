@@ -10,7 +10,7 @@ from plural.protocol.text import counted, suggest
 from plural_runner.results import formulas, wording
 from plural_runner.results.comparison import Comparison, compare
 from plural_runner.results.records import TaskRecord
-from plural_runner.results.sheets import Sheet
+from plural_runner.results.sheets import UNSCORED, Sheet
 
 # Five Tasks that all get worse give p = 0.0625.
 _FEWEST_TO_TELL = 6
@@ -28,7 +28,7 @@ class GateResult:
 
 
 class Baseline:
-    """An earlier Job, less the Tasks that it never scored: as zeros they would hide a decline."""
+    """An earlier Job, less its unscored Trials: as zeros they would hide a decline."""
 
     def __init__(self, sheets: Sequence[Sheet]) -> None:
         self.job_id = sheets[0].jobs[0].job_id
@@ -41,7 +41,8 @@ class Baseline:
                 raise self._nothing_to_pair(agent)
 
     def judge(self, sheet: Sheet) -> GateResult:
-        found = compare(sheet, self._sheet(sheet.agent.name))
+        earlier = self._sheet(sheet.agent.name)
+        found = compare(_as_many_attempts(sheet, earlier), earlier)
         if found is None:
             raise self._nothing_to_pair(sheet.agent.name)
         passed = not (found.significant and found.difference < 0)
@@ -118,5 +119,17 @@ def _unscored(coverage: float) -> str:
 
 
 def _scored_part(sheet: Sheet) -> Sheet:
-    scored = (task for task, row in sheet.scores.items() if row.count(None) < len(row))
-    return evolve(sheet, marks={task: sheet.marks[task] for task in scored})
+    scored = {task: [m for m in marks if m[0] is not None] for task, marks in sheet.marks.items()}
+    return evolve(sheet, attempts=1, marks={task: marks for task, marks in scored.items() if marks})
+
+
+def _as_many_attempts(sheet: Sheet, earlier: Sheet) -> Sheet:
+    """Leave out an attempt for each that the baseline lost, as unequal numbers weaken the test."""
+    if sheet.attempts != earlier.jobs[0].attempts:
+        return sheet
+    every = [UNSCORED] * sheet.attempts
+    marks = {
+        task: [*marks, *every][: len(earlier.marks.get(task, every))]
+        for task, marks in sheet.marks.items()
+    }
+    return evolve(sheet, attempts=1, marks=marks)

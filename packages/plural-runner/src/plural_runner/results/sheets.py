@@ -13,6 +13,7 @@ from plural_runner.results.records import AgentRecord, JobRecord, TaskRecord, Tr
 
 # A Trial's score, episode id, seconds and self-reported cost.
 Mark = tuple[float | None, str | None, float | None, float | None]
+UNSCORED: Mark = (None, None, None, None)
 # A Task's score for each attempt. None is an attempt with no score.
 Scores = tuple[float | None, ...]
 
@@ -213,4 +214,4 @@ def _joined(runs: list[Sequence[Mark]]) -> list[Mark]:
         if each[0] is not None
     }
     missing = max(map(len, runs)) - len(scored)
-    return [*scored.values(), *[(None, None, None, None)] * missing]
+    return [*scored.values(), *[UNSCORED] * missing]
