@@ -263,7 +263,31 @@ def test_reply_too_large_to_read_is_counted_and_is_no_outage(execution, monkeypa
     assert account["usage"]["completion_tokens"] == 900 and not account.get("outage")
 
 
-def test_provider_quoting_the_agents_own_words_is_no_outage():
-    said = {"message": "Invalid value: 'quota'.", "param": "reasoning_effort"}
+@pytest.mark.parametrize(
+    ("asked", "said"),
+    [
+        ({"reasoning_effort": "quota"}, "Invalid value: 'quota'."),
+        ({"stop": "My API key, é credit"}, r"Bad stop: 'My API key, \u00e9 credit'"),
+        ({"model": "billing-2"}, "billing-2 is not a valid model ID"),
+        ({"reasoning_effort": "max_completion_tokens"}, "Unknown: max_completion_tokens"),
+        ({}, "Field required: {'model': 'small', 'max_completion_tokens': 256}"),
+    ],
+)
+def test_provider_quoting_the_agents_request_is_no_outage(execution, asked, said):
+    run = execution(lambda _: failing(400, said))
+    with pytest.raises(openai.BadRequestError):
+        run.chat(**ASKED | asked)
+    assert "outage" not in run.revoke()
+
+
+@pytest.mark.parametrize("said", ["Your credit is too low.", "Unknown: 'max_completion_tokens'"])
+def test_the_teams_own_fault_is_an_outage_though_the_agent_speaks_of_credit(execution, said):
+    run = execution(lambda _: failing(400, said))
+    with pytest.raises(openai.InternalServerError):
+        run.chat(**ASKED, stop="credit")
+    assert said in run.revoke()["outage"]
+
+
+def test_provider_naming_a_field_blames_the_request():
+    said = {"message": "This quota is no number.", "param": "reasoning_effort"}
     assert blame(RefusedError("Refused.", 400, said))[1] is None
-    assert blame(RefusedError("Refused.", 400, {"message": "Your credit is too low."}))[1]

@@ -118,9 +118,8 @@ class Relay:
                 self._end, self._tokens = reply, tokens_of(reply)
                 self._written = 0 if self._tokens else _tokens_written(reply)
         except RefusedError as refusal:
-            added = body.keys() - call.fields.keys()
-            named = refusal.said.get("param")
-            names_ours = named in added if named else any(map(refusal.mentions, added))
+            refusal.asked = call.fields
+            names_ours = any(map(refusal.blames, body.keys() - call.fields.keys()))
             may_lower = not call.own_limits and self._limit > _SMALLEST_OWN_LIMIT
             if may_lower and (names_ours or refusal.mentions("max_tokens") or refusal.is_too_long):
                 return False
