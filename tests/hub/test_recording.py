@@ -89,7 +89,20 @@ def test_trials_that_a_power_cut_took_from_the_folder_give_way_to_their_reruns(h
     with job.running():
         job.end(2, 0)
         job.end(1, 0)
+    assert hub.record(job).sent == 3
+    assert_same_results(hub, job.folder)
+
+
+def test_a_shorter_log_that_went_another_way_replaces_the_hubs_once_it_is_whole(hub, project):
+    job = MadeUpJob(project, tasks=3).scoring([1, None]).scoring([None, 1, 1])
     hub.record(job)
+    job.folder.trials_file.write_bytes(b"")
+    with pytest.raises(InputError, match=r"holds 3 Trials of .* has 2, and some of those differ"):
+        hub.record(job.scoring([0, 0]))
+    assert on_hub(hub, job.id)["ended"] == 3
+    with job.running():
+        job.end(2, 0)
+    assert hub.record(job).sent == 3
     assert_same_results(hub, job.folder)
 
 

@@ -14,7 +14,7 @@ from plural_runner.hub import feed, selecting
 from plural_runner.hub.refusals import not_found
 from plural_runner.hub.registration import agent_from
 from plural_runner.hub.routing import EVERY_ROLE, OWNERS, TEAM, WRITERS, Call, Route, reply
-from plural_runner.hub.store import agents, jobs, summaries, traces
+from plural_runner.hub.store import agents, jobs, summaries, traces, trials
 from plural_runner.results.records import JobRecord, timestamp
 
 HEALTH_PATH = "/health"
@@ -112,6 +112,11 @@ async def show_job(call: Call) -> Response:
     return reply(_overview(await call.database.read(jobs.find, call.project, call.path("job"))))
 
 
+async def list_outcomes(call: Call) -> Response:
+    job = await call.database.read(jobs.find, call.project, call.path("job"))
+    return reply(feed.outcomes(await call.database.read(trials.every, job)))
+
+
 def _overview(job: jobs.StoredJob) -> dict[str, Any]:
     aggregates = job.summary["aggregates"] if job.summary else []
     return asdict(job.record) | {"status": job.status, "ended": job.ended, "aggregates": aggregates}
@@ -130,5 +135,6 @@ ROUTES = [
     Route("GET", feed.JOBS_PATH, list_jobs, TEAM),
     Route("POST", feed.JOBS_PATH, begin_job, OWNERS),
     Route("GET", feed.JOBS_PATH + "/{job}", show_job, TEAM),
+    Route("GET", feed.JOBS_PATH + "/{job}/outcomes", list_outcomes, TEAM),
     Route("POST", feed.JOBS_PATH + "/{job}/updates", update_job, OWNERS),
 ]

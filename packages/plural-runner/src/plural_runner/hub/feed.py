@@ -7,8 +7,9 @@ repeat, to interrupt, and to do from two places at once.
 
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import orjson
 from attrs import Factory, evolve, frozen
@@ -16,7 +17,7 @@ from attrs import Factory, evolve, frozen
 from plural.protocol import codec, jsontext, limits
 from plural.protocol.errors import InputError
 from plural_runner.results.folder import JobFolder
-from plural_runner.results.records import JobRecord, TaskRecord, TrialRecord
+from plural_runner.results.records import JobRecord, TaskRecord, Trial, TrialRecord
 
 JOBS_PATH = "/api/v1/jobs"
 UPDATE_BYTES = 96 * limits.MIB
@@ -24,6 +25,9 @@ UPDATE_BYTES = 96 * limits.MIB
 _ENOUGH_BYTES = limits.MIB
 _LINE_BYTES = 32 * limits.MIB
 _LEFT_OUT = "This was too large to record in full. It is in the Job's folder."
+
+# Each Trial's episode id and score, by its id.
+Outcomes = dict[str, list[Any]]
 
 
 @frozen(kw_only=True)
@@ -47,6 +51,18 @@ class Update:
     trials: list[TrialRecord] = Factory(list)
     # Each Trial's `agent-trace.json`, by its id.
     traces: dict[str, str] = Factory(dict)
+
+
+def outcomes(trials: Iterable[Trial]) -> Outcomes:
+    return {trial.trial_id: [trial.episode_id, trial.score] for trial in trials}
+
+
+def is_older_copy(ours: Outcomes, held: Outcomes) -> bool:
+    """As a log grows, only a Trial with no score is ever replaced."""
+    return all(
+        name in held and (score is None or held[name] == [episode, score])
+        for name, (episode, score) in ours.items()
+    )
 
 
 def is_running(folder: JobFolder, job: JobRecord) -> bool:
@@ -89,6 +105,17 @@ class Feed:
         self._tasks, self._trials = _Log(folder.tasks_file), _Log(folder.trials_file)
         self._tasks.skip_to(held.tasks)
         self._in_step = False
+        # The lines of `trials.jsonl` in the last update.
+        self.carried = 0
+
+    @property
+    def is_behind(self) -> bool:
+        """After `next`: the hub holds more lines than the folder, so none were sent."""
+        return not self._in_step
+
+    def start_over(self) -> None:
+        """Replace the hub's Trials with the folder's."""
+        self._trials, self._in_step = _Log(self._folder.trials_file), True
 
     def next(self, *, running: bool) -> tuple[bytes, bool]:
         """Return an `Update` as JSON, with the folder's lines as they are, and its `at_end`."""
@@ -107,6 +134,7 @@ class Feed:
                     break
             log = self._trials
             self.held = Mark(tasks=self._tasks.count, lines=log.count, digest=log.digest)
+        self.carried = len(trials)
         rest = codec.unstructure(
             Update(after=after, reaches=self.held, running=running, at_end=room >= 0, traces=traces)
         )
@@ -115,11 +143,11 @@ class Feed:
         return jsontext.dumps(rest), room >= 0
 
     def _catch_up(self) -> bool:
-        """An older copy of the folder has nothing to add. One that went another way starts over."""
+        """A log as long as the hub's continues it, or else went another way and starts over."""
         if not self._in_step and self._trials.skip_to(self.held.lines):
             self._in_step = True
             if self._trials.digest != self.held.digest:
-                self._trials = _Log(self._folder.trials_file)
+                self.start_over()
         return self._in_step
 
     def _add_trace(self, raw: bytes, traces: dict[str, str]) -> int:

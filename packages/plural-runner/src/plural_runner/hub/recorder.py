@@ -13,8 +13,17 @@ from typing import Self
 from plural.protocol import codec
 from plural.protocol.errors import InputError
 from plural.protocol.hub import KEY_PATH, KEY_VARIABLE
+from plural.protocol.text import counted
 from plural_runner.hub.client import Client, HubDownError
-from plural_runner.hub.feed import JOBS_PATH, Feed, Mark, is_running
+from plural_runner.hub.feed import (
+    JOBS_PATH,
+    Feed,
+    Mark,
+    Outcomes,
+    is_older_copy,
+    is_running,
+    outcomes,
+)
 from plural_runner.hub.refusals import RefusalError
 from plural_runner.results.folder import JobFolder
 
@@ -32,6 +41,7 @@ class Upload:
 
     def __init__(self, client: Client, folder: JobFolder) -> None:
         self._client, self._folder, self.job = client, folder, folder.job()
+        self._path = f"{JOBS_PATH}/{self.job.job_id}"
         self._feed: Feed | None = None
         # The lines of trials.jsonl that the hub lacked when this began.
         self.sent = 0
@@ -45,19 +55,39 @@ class Upload:
             # After a failure only the hub knows what it took, so the next try asks it.
             earlier, self._feed = self._feed, None
             feed = earlier or await self._begin()
-            before = feed.held.lines
-            update, at_end = await asyncio.to_thread(feed.next, running=running())
+            goes_on = running()
+            update, at_end = await asyncio.to_thread(feed.next, running=goes_on)
+            if feed.is_behind and not goes_on and await self._replaces_the_hubs():
+                feed.start_over()
+                self._feed = feed
+                continue
             try:
-                await self._client.call("POST", f"{JOBS_PATH}/{self.job.job_id}/updates", update)
+                await self._client.call("POST", f"{self._path}/updates", update)
             except RefusalError as refusal:
                 # Someone else is recording the same Job, or the hub has lost it since.
                 if not (refusal.status == 409 or (refusal.status == 404 and earlier)):
                     raise
                 await asyncio.sleep(PAUSE_SECONDS / 10)
                 continue
-            self._feed, self.sent = feed, self.sent + max(0, feed.held.lines - before)
+            self._feed, self.sent = feed, self.sent + feed.carried
             if at_end:
                 return
+
+    async def _replaces_the_hubs(self) -> bool:
+        """Judge a log shorter than the hub's. A part of a Job never displaces more of it."""
+        reply = await self._client.call("GET", f"{self._path}/outcomes")
+        held = codec.structure(reply, Outcomes, place="The hub's reply")
+        ours = outcomes(await asyncio.to_thread(self._folder.trials))
+        if is_older_copy(ours, held):
+            return False
+        if len(ours) < len(held):
+            raise InputError(
+                f"The hub holds {counted(len(held), 'Trial')} of Job {self.job.job_id}. This "
+                f"folder has {len(ours):,}, and some of those differ, so nothing was recorded.\n"
+                "To replace the hub's copy, first finish this one: "
+                f"plural job resume {shlex.quote(str(self._folder.path))}"
+            )
+        return True
 
     async def _begin(self) -> Feed:
         held = await self._client.call("POST", JOBS_PATH, codec.encode(self.job))
