@@ -1,17 +1,18 @@
-from functools import cached_property
+from attrs import asdict
 
-import attrs
+from plural_runner.hub.grid import Grid
+from plural_runner.results.comparison import compare
+from plural_runner.results.leaderboard import rank
+from plural_runner.results.sheets import pool
+from tests.support.sheets import sheet
 
-from plural_runner.hub import grid
-from plural_runner.results.sheets import Sheet
 
-
-def test_a_stored_grid_fills_in_only_what_a_sheet_would_work_out(monkeypatch):
-    monkeypatch.setattr(grid, "AgentRecord", dict)
-    column = grid.Column(agent={}, outcomes=[(), (1.0, None)], cells=[1, 0], jobs=[], runs=[0, 0])
-    sheet = grid._sheet(column, ["ran", "never-ran"])
-    cached = {name for name, each in vars(Sheet).items() if isinstance(each, cached_property)}
-    filled = vars(sheet).keys() - attrs.fields_dict(Sheet).keys()
-    assert filled == {"scores", "floors", "outcomes"}
-    assert filled <= cached
-    assert sheet.floors == {0: 0.5}
+def test_a_stored_grid_compares_as_the_sheets_that_it_came_from():
+    runs = [
+        sheet([(1, 1), (1, None), (0.5, 0), (0, 0), (1, 0)], "whole"),
+        sheet([0, 1, None], "part", exam_size=5),
+    ]
+    pooled = pool(runs)
+    grid = Grid.loads(Grid.of(rank(pooled), pooled, runs).dumps())
+    assert asdict(grid.compare(0, 1)) == asdict(compare(*runs))
+    assert (grid.compare(1, 0).tasks, grid.compare(1, 0).b.unpaired) == (3, 2)

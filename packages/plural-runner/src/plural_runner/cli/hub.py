@@ -73,13 +73,13 @@ def record(reference: str, as_json: bool) -> None:
 )
 def report(reference: str, output: Path | None, trials: int) -> None:
     """Write a Job's pages as one HTML file. It holds answer keys, so keep it from vendors."""
-    from plural_runner.hub import local
+    from plural_runner.hub.pages.report import render_report
     from plural_runner.results.writer import replace
 
     folder = find_job(reference)
     if output:
         check_output(output, "--output")
-    replace(file := output or folder.path / "report.html", local.report(folder, trials).encode())
+    replace(file := output or folder.path / "report.html", render_report(folder, trials).encode())
     say(str(file))
 
 

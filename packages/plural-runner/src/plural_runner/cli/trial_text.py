@@ -68,7 +68,8 @@ class TrialPrinter:
     def _own_trace(self) -> None:
         say("\nAgent's own trace (self-reported)", bold=True)
         if (trace := self._detail.trace) is None:
-            return say("  (none)")
+            lost = "  (its file is missing or damaged)"
+            return say(lost if self._record.has_trace else "  (none)")
         print_steps(trace, full=self._full)
 
 

@@ -1,15 +1,13 @@
 """A leaderboard's scores by Task and Agent revision, in a form that is quick to load. No I/O."""
 
-import itertools
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
 from attrs import asdict, frozen
 
 from plural.protocol import jsontext
-from plural_runner.results.comparison import Comparison, compare
-from plural_runner.results.leaderboard import Standing
+from plural_runner.results.aggregate import Totals
+from plural_runner.results.comparison import Comparison, Contender, compare_lined_up
 from plural_runner.results.records import AgentRecord
 from plural_runner.results.sheets import Scores, Sheet, floor
 
@@ -44,7 +42,7 @@ class Grid:
     columns: list[Column]
 
     @classmethod
-    def of(cls, standings: Sequence[Standing], pooled: Sequence[Sheet], runs: list[Sheet]) -> Self:
+    def of(cls, standings: Sequence[Totals], pooled: Sequence[Sheet], runs: list[Sheet]) -> Self:
         by_revision = {(sheet.agent.name, sheet.agent.revision): sheet for sheet in pooled}
         sheets = [by_revision[each.agent_name, each.revision] for each in standings]
         names = {task: name for sheet in sheets for task, name in sheet.names.items()}
@@ -79,7 +77,9 @@ class Grid:
         ]
 
     def compare(self, a: int, b: int) -> Comparison | None:
-        return compare(_sheet(self.columns[a], self.tasks), _sheet(self.columns[b], self.tasks))
+        return compare_lined_up(
+            self.tasks, _contender(self.columns[a]), _contender(self.columns[b])
+        )
 
 
 def _column(sheet: Sheet, order: list[str], runs: list[Sheet]) -> Column:
@@ -104,20 +104,7 @@ def _cell(column: Column, row: int) -> Cell | None:
     return Cell(score, len(scores), unscored, column.jobs[column.runs[row]])
 
 
-def _sheet(column: Column, names: Any) -> Sheet:
-    """Rebuild as much of a sheet as a comparison reads, with its cached properties filled in.
-
-    A Task's row stands in for its hash, since numbers in order make far quicker keys.
-    """
-
-    def by_task(values: list[Any]) -> dict[Any, Any]:
-        cells = enumerate(map(values.__getitem__, column.cells))
-        return dict(itertools.compress(cells, column.cells))
-
-    outcomes = list(map(tuple, column.outcomes))
-    counts = {outcomes[cell]: count for cell, count in Counter(column.cells).items() if cell}
-    scores, floors = by_task(outcomes), by_task([each and floor(each) for each in outcomes])
-    agent, marks = AgentRecord(**column.agent), dict.fromkeys(scores, ())
-    sheet = Sheet(agent=agent, jobs=[], attempts=1, names=names, marks=marks)
-    vars(sheet).update(scores=scores, floors=floors, outcomes=Counter(counts))
-    return sheet
+def _contender(column: Column) -> Contender:
+    outcomes = [tuple(scores) for scores in column.outcomes]
+    by_task = list(map(outcomes.__getitem__, column.cells))
+    return Contender(AgentRecord(**column.agent), column.jobs, by_task)

@@ -1,4 +1,4 @@
-"""A hub for one person: `plural view` and `plural job report` fill a scratch one from folders."""
+"""A hub for one person: `plural view` fills a scratch one from folders."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from plural.protocol.errors import InputError
+from plural_runner.hub import server
 from plural_runner.hub.database import Database
 from plural_runner.hub.feed import Feed, is_running
-from plural_runner.hub.pages.report import render_report
+from plural_runner.hub.routing import Hub
 from plural_runner.hub.settings import Settings
 from plural_runner.hub.store import jobs, keys, summaries
 from plural_runner.results.folder import JobFolder, Jobs
@@ -50,17 +51,6 @@ class _Copy:
         return at_end
 
 
-def report(folder: JobFolder, trials: int) -> str:
-    with _scratch_database() as database:
-        copy = _Copy(database, folder)
-        while not copy.step():
-            pass
-        with database.reading() as connection:
-            return render_report(
-                connection, jobs.find(connection, PROJECT, copy.job.job_id), trials
-            )
-
-
 class _Mirror:
     def __init__(self, database: Database, root: Path, warn: Callable[[str], None]) -> None:
         self._database, self._jobs, self._warn = database, Jobs(root), warn
@@ -91,9 +81,6 @@ class _Mirror:
 def view(
     root: Path, port: int, announce: Callable[[str], None], warn: Callable[[str], None]
 ) -> None:
-    from plural_runner.hub import server
-    from plural_runner.hub.routing import Hub
-
     with _scratch_database() as database:
         with database.writing() as connection:
             _, key = keys.create(connection, "viewer", project=PROJECT)

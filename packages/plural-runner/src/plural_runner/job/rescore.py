@@ -27,8 +27,7 @@ async def score_again(work: Work, scorer: Scorer, writer: JobWriter, ledger: Led
             shutil.copytree, states, writer.folder.path / "states", dirs_exist_ok=True
         )
     tasks = {planned.task.name: planned for planned in work.tasks}
-    stored = (record for record in source.records() if record.trial.trial_id in work.rescore)
-    records = itertools.chain(stored, work.unscored)
+    records = itertools.chain(source.records(work.rescore), work.unscored)
 
     async def take_turns() -> None:
         for record in records:

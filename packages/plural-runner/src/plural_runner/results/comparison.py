@@ -1,12 +1,14 @@
 """Compare two sheets Task by Task. A Task pairs only with one of the same hash."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 from attrs import frozen
 
 from plural_runner.results import formulas, wording
 from plural_runner.results.formulas import Interval
+from plural_runner.results.records import AgentRecord
 from plural_runner.results.sheets import Scores, Sheet, estimate, floor
 
 Method = Literal["mcnemar", "sign_flip", "adjusted_wald"]
@@ -64,24 +66,43 @@ class Comparison:
         return f"{letter}, {ahead.agent_name} {ahead.version}, scores higher ({test})."
 
 
+@frozen
+class Contender:
+    """One side's outcome on each of a list of Tasks. It is empty for a Task that the side lacks."""
+
+    agent: AgentRecord
+    jobs: list[str]
+    outcomes: Sequence[Scores]
+
+
 def compare(a: Sheet, b: Sheet) -> Comparison | None:
     """Return None if the two have no Task in common."""
-    tasks = [task for task in a.marks if task in b.marks]
-    if not tasks:
+    names = {task: side.names[task] for side in (a, b) for task in side.marks}
+
+    def contender(sheet: Sheet) -> Contender:
+        outcomes = [sheet.scores.get(task, ()) for task in names]
+        return Contender(sheet.agent, [job.job_id for job in sheet.jobs], outcomes)
+
+    return compare_lined_up(list(names.values()), contender(a), contender(b))
+
+
+def compare_lined_up(tasks: Sequence[str], a: Contender, b: Contender) -> Comparison | None:
+    rows = list(zip(a.outcomes, b.outcomes, strict=True))
+    every = Counter(rows)
+    pairs = Counter({pair: count for pair, count in every.items() if all(pair)})
+    if not pairs:
         return None
-    pairs = paired(a, b, tasks)
     differences = _differences(pairs)
     p, method = significance(pairs)
-    ours, theirs = a.floors, b.floors
+    floors = {pair: (floor(pair[0]), floor(pair[1])) for pair in pairs}
+    moved = {pair: both for pair, both in floors.items() if _difference(*both)}
     flipped = [
-        Flip(a.names[task], ours[task], theirs[task])
-        for task in tasks
-        if ours[task] != theirs[task] and _difference(ours[task], theirs[task])
+        Flip(task, *both) for task, both in zip(tasks, map(moved.get, rows), strict=True) if both
     ]
     return Comparison(
-        a=_side(a, tasks),
-        b=_side(b, tasks),
-        tasks=len(tasks),
+        a=_side(a, every, 0),
+        b=_side(b, every, 1),
+        tasks=pairs.total(),
         difference=formulas.mean(differences),
         interval=formulas.difference_interval(differences),
         p=p,
@@ -91,11 +112,6 @@ def compare(a: Sheet, b: Sheet) -> Comparison | None:
         b_better=sum(count for value, count in differences.items() if value < 0),
         flipped=sorted(flipped, key=lambda flip: -abs(flip.a - flip.b)),
     )
-
-
-def paired(a: Sheet, b: Sheet, tasks: list[str]) -> Pairs:
-    ours, theirs = map(a.scores.__getitem__, tasks), map(b.scores.__getitem__, tasks)
-    return Counter(zip(ours, theirs, strict=True))
 
 
 def significance(pairs: Pairs) -> tuple[float, Method]:
@@ -121,15 +137,18 @@ def _difference(a: float, b: float) -> float:
     return round(a - b, 12)
 
 
-def _side(sheet: Sheet, tasks: list[str]) -> Side:
-    unpaired = len(sheet.marks) - len(tasks)
-    result = estimate(Counter(map(sheet.scores.__getitem__, tasks))) if unpaired else sheet.estimate
+def _side(contender: Contender, every: Pairs, place: int) -> Side:
+    paired: Counter[Scores] = Counter()
+    for pair, tasks in every.items():
+        if all(pair):
+            paired[pair[place]] += tasks
+    result, agent = estimate(paired), contender.agent
     return Side(
-        agent_name=sheet.agent.name,
-        version=sheet.agent.version,
-        revision=sheet.agent.revision,
-        jobs=[job.job_id for job in sheet.jobs],
+        agent_name=agent.name,
+        version=agent.version,
+        revision=agent.revision,
+        jobs=contender.jobs,
         coverage=result.coverage,
         mean_floor=result.mean_floor,
-        unpaired=unpaired,
+        unpaired=sum(tasks for pair, tasks in every.items() if pair[place]) - result.tasks,
     )

@@ -18,7 +18,7 @@ and counts as not written.
 import fcntl
 import gzip
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -68,14 +68,20 @@ class JobFolder:
         return _typed(fields, JobRecord, self.job_file, 1)
 
     def tasks(self) -> list[TaskRecord]:
-        return [_typed(line, TaskRecord, self.tasks_file, n) for n, line in lines(self.tasks_file)]
+        tasks = [_typed(line, TaskRecord, self.tasks_file, n) for n, line in lines(self.tasks_file)]
+        if len(tasks) < self.job().task_count:
+            raise self._tasks_missing()
+        return tasks
 
     def task(self, position: int) -> TaskRecord:
         for number, raw in itertools.islice(raw_lines(self.tasks_file), position, None):
             return _typed(
                 _parsed(raw, self.tasks_file, number), TaskRecord, self.tasks_file, number
             )
-        raise InputError(f"{self.tasks_file} is cut short. Restore the file from a copy.")
+        raise self._tasks_missing()
+
+    def _tasks_missing(self) -> InputError:
+        return InputError(f"{self.tasks_file} is cut short. Restore the file from a copy.")
 
     def trials(self) -> list[Trial]:
         """Return the latest of each Trial, in the order of the plan."""
@@ -85,11 +91,12 @@ class JobFolder:
             latest[trial.trial_id] = trial
         return in_plan_order(list(latest.values()))
 
-    def records(self) -> Iterator[TrialRecord]:
+    def records(self, only: Collection[str] | None = None) -> Iterator[TrialRecord]:
         """Yield the latest record of each Trial, in the order written, one in memory at a time."""
-        wanted = {_trial_id(raw): number for number, raw in raw_lines(self.trials_file)}
+        latest = {_trial_id(raw): number for number, raw in raw_lines(self.trials_file)}
+        wanted = {number for name, number in latest.items() if only is None or name in only}
         for number, raw in raw_lines(self.trials_file):
-            if wanted.get(_trial_id(raw)) == number:
+            if number in wanted:
                 yield self.read_record(raw, number)
 
     def executions(self) -> Iterator[tuple[str, Execution]]:
@@ -103,8 +110,7 @@ class JobFolder:
             yield _typed(line, TrialRecord, self.unscored_file, number)
 
     def record(self, trial_id: str) -> TrialRecord:
-        needle = trial_id.encode(errors="replace")
-        found = [line for line in raw_lines(self.trials_file) if _trial_id(line[1]) == needle]
+        found = [line for line in raw_lines(self.trials_file) if _trial_id(line[1]) == trial_id]
         if not found:
             raise InputError(
                 f'Job {self.path.name} has no Trial "{one_line(trial_id)}". '
@@ -117,9 +123,7 @@ class JobFolder:
 
     def trace(self, trial_id: str) -> atif.Trajectory | None:
         file = self.trace_file(trial_id)
-        if not file.is_file():
-            return None
-        return atif.read(_parsed(file.read_bytes(), file, 1), place=str(file))
+        return readable_trace(file.read_bytes()) if file.is_file() else None
 
     def base_state(self, digest: str) -> bytes:
         return gzip.decompress(self.state_file(digest).read_bytes())
@@ -139,6 +143,14 @@ class JobFolder:
         return "completed" if recorded >= job.trial_count else "interrupted"
 
 
+def readable_trace(data: bytes) -> atif.Trajectory | None:
+    """A trace file that a power cut damaged mustn't hide the rest of its Trial."""
+    try:
+        return atif.read(jsontext.loads(data))
+    except InputError:
+        return None
+
+
 def in_plan_order(trials: list[Trial]) -> list[Trial]:
     return sorted(trials, key=lambda trial: (len(trial.trial_id), trial.trial_id))
 
@@ -155,9 +167,9 @@ def lines(file: Path) -> Iterator[tuple[int, Any]]:
     return ((number, _parsed(raw, file, number)) for number, raw in raw_lines(file))
 
 
-def _trial_id(raw: bytes) -> bytes:
+def _trial_id(raw: bytes) -> str:
     """Read the id without parsing the line, which starts `{"trial":{"trial_id":"ID"`."""
-    return b"".join(raw[:200].split(b'"', 6)[5:6])
+    return b"".join(raw[:200].split(b'"', 6)[5:6]).decode(errors="replace")
 
 
 def _parsed(raw: bytes, file: Path, number: int) -> Any:

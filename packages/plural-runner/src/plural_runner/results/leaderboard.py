@@ -7,7 +7,7 @@ from attrs import frozen
 
 from plural_runner.results import formulas
 from plural_runner.results.aggregate import Totals, totals
-from plural_runner.results.comparison import paired, significance
+from plural_runner.results.comparison import significance
 from plural_runner.results.sheets import Scores, Sheet, estimate, last_run
 
 
@@ -39,7 +39,8 @@ def rank(pooled: Sequence[Sheet]) -> list[Standing]:
     for sheet, below in zip(order, [*order[1:], None], strict=False):
         p = None
         if below and results[below].coverage == 1:
-            p, _ = significance(paired(sheet, below, list(sheet.marks)))
+            theirs = map(below.scores.__getitem__, sheet.scores)
+            p, _ = significance(Counter(zip(sheet.scores.values(), theirs, strict=True)))
         standings.append(
             Standing(
                 **totals(sheet, _whole_exam(sheet), results[sheet], results.values()),

@@ -8,8 +8,22 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from plural.protocol import atif, jsontext
+from plural_runner.hub.pages.rendering import Pager
+from plural_runner.results.detail import StoredTrial
 from plural_runner.results.integrity import action_called, ran
 from plural_runner.results.records import Finding, TrialRecord
+
+STEPS = 100
+
+
+def trial_values(stored: StoredTrial) -> dict[str, Any]:
+    conversation = list(turns(stored.trace))
+    return {
+        "stored": stored,
+        "turns": conversation,
+        "disagreements": Disagreements(stored.record, conversation),
+        "pager": Pager(1, STEPS, max(len(conversation), len(stored.record.actions) + 1)),
+    }
 
 
 class Turn(NamedTuple):

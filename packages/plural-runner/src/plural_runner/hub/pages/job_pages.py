@@ -1,19 +1,17 @@
 """The pages of Jobs and their Trials."""
 
-from typing import Any
-
 from attrs import fields_dict
 from sqlalchemy import Connection
 from starlette.responses import Response
 
 from plural.protocol import codec
-from plural_runner.hub.pages.conversation import Disagreements, turns
-from plural_runner.hub.pages.visit import Pager, download, page
+from plural_runner.hub.pages.conversation import STEPS, trial_values
+from plural_runner.hub.pages.visit import asked_page, download, page
 from plural_runner.hub.routing import Call
 from plural_runner.hub.store import jobs, trials
+from plural_runner.results.detail import StoredTrial
 
 ROWS = 50
-STEPS = 100
 
 
 def show_jobs(connection: Connection, call: Call) -> Response:
@@ -26,7 +24,7 @@ def show_jobs(connection: Connection, call: Call) -> Response:
 def show_job(connection: Connection, call: Call) -> Response:
     job = jobs.find(connection, call.project, call.path("job"))
     wanted = trials.Filter(**{name: call.query(name) for name in fields_dict(trials.Filter)})
-    pager = Pager.asked(call, ROWS, trials.count(connection, job, wanted))
+    pager = asked_page(call, ROWS, trials.count(connection, job, wanted))
     found = trials.listed(connection, job, wanted, limit=ROWS, offset=pager.start)
     is_filtered = wanted != trials.Filter()
     return page(
@@ -43,21 +41,11 @@ def show_overview(connection: Connection, call: Call) -> Response:
 
 def show_trajectory(connection: Connection, call: Call) -> Response:
     values = trial_values(_find_trial(connection, call))
-    values["pager"] = Pager.asked(call, STEPS, values["pager"].total)
+    values["pager"] = asked_page(call, STEPS, values["pager"].total)
     return page(call, "trial.html", tab="trajectory", section="jobs", **values)
 
 
-def trial_values(stored: trials.StoredTrial) -> dict[str, Any]:
-    conversation = list(turns(stored.trace))
-    return {
-        "stored": stored,
-        "turns": conversation,
-        "disagreements": Disagreements(stored.record, conversation),
-        "pager": Pager(1, STEPS, max(len(conversation), len(stored.record.actions) + 1)),
-    }
-
-
-def _find_trial(connection: Connection, call: Call) -> trials.StoredTrial:
+def _find_trial(connection: Connection, call: Call) -> StoredTrial:
     trial_id = call.path("trial")
     job = jobs.find(connection, call.project, trial_id.rpartition("-")[0])
     return trials.find(connection, job, trial_id)

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from plural.protocol.text import one_line
 from plural_runner.hub.pages.job_pages import ROWS
-from plural_runner.hub.pages.visit import Pager, page
+from plural_runner.hub.pages.visit import asked_page, page
 from plural_runner.hub.refusals import not_found
 from plural_runner.hub.routing import Call
 from plural_runner.hub.store import agents, boards, traces
@@ -18,14 +18,14 @@ _CHARTS = 12
 
 def show_benchmarks(connection: Connection, call: Call) -> Response:
     latest = _first_of_each_name(boards.listed(connection, call.project))
-    pager = Pager.asked(call, ROWS, len(latest))
+    pager = asked_page(call, ROWS, len(latest))
     return page(call, "benchmarks.html", boards=latest[pager.start : pager.end], pager=pager)
 
 
 def show_benchmark(connection: Connection, call: Call) -> Response:
     board, grid = boards.find(connection, call.project, call.path("name"), call.query("exam"))
     versions = boards.listed(connection, call.project, call.path("name"))
-    pager = Pager.asked(call, ROWS, len(grid.tasks))
+    pager = asked_page(call, ROWS, len(grid.tasks))
     rows = grid.rows(pager.start, ROWS)
     return page(call, "benchmark.html", board=board, versions=versions, rows=rows, pager=pager)
 
@@ -34,7 +34,7 @@ def show_comparison(connection: Connection, call: Call) -> Response:
     board, grid = boards.find(connection, call.project, call.query("benchmark"), call.query("exam"))
     a, b = (_place(board, call.query(side), default) for default, side in enumerate("ab"))
     comparison = grid.compare(a, b)
-    pager = Pager.asked(call, ROWS, len(comparison.flipped) if comparison else 0)
+    pager = asked_page(call, ROWS, len(comparison.flipped) if comparison else 0)
     flips = comparison.flipped[pager.start : pager.end] if comparison else []
     return page(
         call,

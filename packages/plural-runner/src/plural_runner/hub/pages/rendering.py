@@ -5,7 +5,7 @@ import hashlib
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -18,6 +18,20 @@ from plural_runner.hub.pages import charts
 from plural_runner.results import wording
 
 STATIC = Path(__file__).with_name("static")
+
+
+class Pager(NamedTuple):
+    number: int
+    size: int
+    total: int
+
+    @property
+    def start(self) -> int:
+        return (self.number - 1) * self.size
+
+    @property
+    def end(self) -> int:
+        return min(self.number * self.size, self.total)
 
 
 def render(template: str, **values: Any) -> str:

@@ -2,31 +2,43 @@
 
 import base64
 import hashlib
+import heapq
 
-from sqlalchemy import Connection
+from attrs import asdict
 
-from plural.protocol.errors import InputError
-from plural_runner.hub.pages.job_pages import trial_values
+from plural_runner.hub.grid import Grid
+from plural_runner.hub.overview import Overview, summarize
+from plural_runner.hub.pages.conversation import trial_values
 from plural_runner.hub.pages.rendering import STATIC, render
-from plural_runner.hub.store import boards, jobs, trials
+from plural_runner.results import summary
+from plural_runner.results.detail import detail
+from plural_runner.results.folder import JobFolder
 from plural_runner.results.records import Trial
 
 _GRID_ROWS = 200
 
 
-def render_report(connection: Connection, job: jobs.StoredJob, most_trials: int) -> str:
-    if job.summary is None:
-        raise InputError(f"Job {job.record.job_id} lacks some Tasks. Restore its tasks.jsonl.")
-    chosen = sorted(trials.every(connection, job), key=_urgency)[:most_trials]
-    board, grid = boards.find(connection, job.project, job.record.name)
+def render_report(folder: JobFolder, most_trials: int) -> str:
+    result = summary.read(folder)
+    job, sheets = result.job, result.sheets()
+    chosen = heapq.nsmallest(most_trials, result.trials, key=_urgency)
+    records = {each.trial.trial_id: each for each in folder.records({t.trial_id for t in chosen})}
+    details = (
+        detail(folder, job, result.tasks[job.task_position(each.trial_id)], records[each.trial_id])
+        for each in chosen
+    )
     style = (STATIC / "hub.css").read_text("utf-8")
     return render(
         "report.html",
-        job=job,
-        board=board,
-        rows=grid.rows(0, _GRID_ROWS),
+        job=Overview(
+            record=job,
+            status=result.status,
+            ended=len(result.trials),
+            summary=asdict(summarize(result.aggregates, result.trials)),
+        ),
+        rows=Grid.of(result.aggregates, sheets, sheets).rows(0, _GRID_ROWS),
         trials=chosen,
-        details=(trial_values(trials.find(connection, job, each.trial_id)) for each in chosen),
+        details=map(trial_values, details),
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         linked=False,

@@ -7,7 +7,7 @@ from plural.protocol import atif, jsontext
 from plural_runner.hub import selecting
 from plural_runner.hub.pages.conversation import turns
 from plural_runner.hub.pages.job_pages import ROWS, STEPS
-from plural_runner.hub.pages.visit import Pager, download, page
+from plural_runner.hub.pages.visit import asked_page, download, page
 from plural_runner.hub.routing import Call
 from plural_runner.hub.store import traces
 from plural_runner.results.integrity import reported_usage
@@ -33,5 +33,5 @@ def show_trace(connection: Connection, call: Call) -> Response:
         trace=trace,
         usage=reported_usage(trace),
         turns=conversation,
-        pager=Pager.asked(call, STEPS, len(conversation)),
+        pager=asked_page(call, STEPS, len(conversation)),
     )

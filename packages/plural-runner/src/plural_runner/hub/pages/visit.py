@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from sqlalchemy import Connection
 from starlette.responses import HTMLResponse, Response
 
-from plural_runner.hub.pages.rendering import render
+from plural_runner.hub.pages.rendering import Pager, render
 from plural_runner.hub.routing import Call, Handler
 from plural_runner.hub.store import keys
 
@@ -59,19 +59,5 @@ def reading(handler: Callable[[Connection, Call], Response]) -> Handler:
     return lambda call: call.database.read(handler, call)
 
 
-class Pager(NamedTuple):
-    number: int
-    size: int
-    total: int
-
-    @classmethod
-    def asked(cls, call: Call, size: int, total: int) -> "Pager":
-        return cls(min(call.count("page", 1), max(1, -(-total // size))), size, total)
-
-    @property
-    def start(self) -> int:
-        return (self.number - 1) * self.size
-
-    @property
-    def end(self) -> int:
-        return min(self.number * self.size, self.total)
+def asked_page(call: Call, size: int, total: int) -> Pager:
+    return Pager(min(call.count("page", 1), max(1, -(-total // size))), size, total)

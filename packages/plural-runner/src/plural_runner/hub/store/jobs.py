@@ -4,7 +4,7 @@ import re
 import time
 import zlib
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from attrs import asdict, frozen
@@ -15,6 +15,7 @@ from plural.protocol.errors import InputError
 from plural.protocol.text import one_line
 from plural_runner.hub.database import insert, upsert
 from plural_runner.hub.feed import Mark, Update
+from plural_runner.hub.overview import Overview, Status
 from plural_runner.hub.refusals import RefusalError, not_found
 from plural_runner.hub.store.tables import jobs, task_tags, tasks, trial_documents, trials
 from plural_runner.results import formulas
@@ -26,21 +27,14 @@ T = TypeVar("T")
 SILENT_SECONDS = 90
 _MOST_TRIALS = 2**31 - 1
 
-Status = Literal["running", "completed", "interrupted", "recording", "out_of_touch"]
-
 
 @frozen(kw_only=True)
-class StoredJob:
+class StoredJob(Overview):
     row: int
     project: str
-    record: JobRecord
     held: Mark
-    status: Status
-    ended: int
     summarized: str | None
     summarize_at: float | None
-    # A `summaries.Summary` as plain values, once every Task has arrived.
-    summary: Any
 
 
 def begin(connection: Connection, project: str, job: JobRecord) -> Mark:

@@ -3,50 +3,25 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import sqlalchemy as sa
-from attrs import asdict, frozen
+from attrs import asdict
 from sqlalchemy import Connection
 
 from plural.protocol import jsontext
-from plural.protocol.text import one_line
 from plural_runner.hub.database import Database
 from plural_runner.hub.feed import Mark, Update
+from plural_runner.hub.overview import summarize
 from plural_runner.hub.store import boards, jobs, tables, trials
 from plural_runner.hub.store.jobs import StoredJob
-from plural_runner.results.aggregate import Aggregate, aggregates
-from plural_runner.results.records import TaskRecord, Trial
+from plural_runner.results.aggregate import aggregates
+from plural_runner.results.records import TaskRecord
 from plural_runner.results.sheets import sheets
 
 # While a Job runs, the hub rests this many times as long as its last summary took.
 _REST = 9
-_PROBLEMS = 5
 _IS_CURRENT = tables.jobs.c.summarized.is_not_distinct_from(tables.jobs.c.digest)
-
-
-@frozen
-class Problem:
-    agent: str
-    status: str
-    error: str
-    count: int
-
-
-@frozen
-class FindingCount:
-    agent: str
-    code: str
-    count: int
-
-
-@frozen(kw_only=True)
-class Summary:
-    ended: int
-    aggregates: list[Aggregate]
-    tags: list[str]
-    findings: list[FindingCount]
-    problems: list[Problem]
 
 
 def take_update(database: Database, project: str, job_id: str, body: bytes) -> Mark:
@@ -77,7 +52,7 @@ def _refresh(database: Database, project: str, job_id: str) -> None:
             return
         tasks, ended = _outline(connection, job), trials.every(connection, job)
     boards.add(database, job, sheets(job.record, tasks, ended))
-    summary = jsontext.dumps(asdict(_summarize(job, tasks, ended)))
+    summary = jsontext.dumps(asdict(summarize(aggregates(job.record, tasks, ended), ended)))
     now = time.time()
     with database.writing() as connection:
         # A slower summary of an earlier moment mustn't replace that of the latest.
@@ -108,20 +83,3 @@ def _outline(connection: Connection, job: StoredJob) -> list[TaskRecord]:
         TaskRecord(name=name, hash=digest, tags=tags.get(at), instructions="", episode_hash="")
         for at, name, digest in connection.execute(query.order_by(table.c.position))
     ]
-
-
-def _summarize(job: StoredJob, tasks: list[TaskRecord], ended: list[Trial]) -> Summary:
-    findings = Counter(
-        (trial.agent, code) for trial in ended for code in {each.code for each in trial.integrity}
-    )
-    causes = Counter((trial.agent, trial.status, trial.error) for trial in ended if trial.error)
-    return Summary(
-        ended=len(ended),
-        aggregates=aggregates(job.record, tasks, ended),
-        tags=sorted({tag for task in tasks for tag in task.tags or ()}),
-        findings=[FindingCount(*which, count) for which, count in sorted(findings.items())],
-        problems=[
-            Problem(agent, status, one_line(error, 400), count)
-            for (agent, status, error), count in causes.most_common(_PROBLEMS)
-        ],
-    )

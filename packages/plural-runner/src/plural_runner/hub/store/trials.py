@@ -7,14 +7,14 @@ import sqlalchemy as sa
 from attrs import frozen
 from sqlalchemy import Connection
 
-from plural.protocol import atif, jsontext
-from plural.protocol.errors import InputError
 from plural.protocol.text import one_line
 from plural_runner.hub.refusals import not_found
 from plural_runner.hub.store import jobs
 from plural_runner.hub.store.jobs import StoredJob, loaded
 from plural_runner.hub.store.tables import task_tags, tasks, trial_documents, trials
-from plural_runner.results.records import AgentRecord, JobRecord, TaskRecord, Trial, TrialRecord
+from plural_runner.results.detail import StoredTrial
+from plural_runner.results.folder import readable_trace
+from plural_runner.results.records import TaskRecord, Trial, TrialRecord
 
 # What the score filter offers, and the grades that each choice takes in.
 SCORES = {
@@ -35,15 +35,6 @@ class Filter:
     # A code, "any" or "none".
     finding: str = ""
     task: str = ""
-
-
-@frozen(kw_only=True)
-class StoredTrial:
-    job: JobRecord
-    agent: AgentRecord
-    task: TaskRecord
-    record: TrialRecord
-    trace: atif.Trajectory | None
 
 
 def listed(
@@ -80,16 +71,8 @@ def find(connection: Connection, job: StoredJob, trial_id: str) -> StoredTrial:
         agent=next(each for each in job.record.agents if each.name == record.trial.agent),
         task=loaded(zlib.decompress(task), TaskRecord),
         record=record,
-        trace=row.trace and _trace(row.trace),
+        trace=row.trace and readable_trace(zlib.decompress(row.trace)),
     )
-
-
-def _trace(deflated: bytes) -> atif.Trajectory | None:
-    """A trace file that a power cut damaged mustn't hide the rest of its Trial."""
-    try:
-        return atif.read(jsontext.loads(zlib.decompress(deflated)))
-    except InputError:
-        return None
 
 
 def _briefs(job: StoredJob) -> Any:
