@@ -2,6 +2,7 @@ import datetime
 import json
 import subprocess
 import sys
+import zipfile
 
 import openpyxl
 import pytest
@@ -38,7 +39,7 @@ def load(project):
 def workbook(project):
     """Save the workbook where `load("c.xlsx")` finds it."""
 
-    def save(sheets, formats=None):
+    def save(sheets, formats=None, merged=()):
         book = openpyxl.Workbook()
         book.remove(book.active)
         for title, rows in sheets.items():
@@ -47,6 +48,8 @@ def workbook(project):
                 sheet.append(row)
         for cell, layout in (formats or {}).items():
             sheet[cell].number_format = layout
+        for cells in merged:
+            sheet.merge_cells(cells)
         (project / "benchmarks/b").mkdir(parents=True, exist_ok=True)
         book.save(project / "benchmarks/b/c.xlsx")
 
@@ -68,6 +71,8 @@ SAVED = {
     "header.CSV": CLEAN.replace("id,question,answer", " ID , Question,ANSWER "),
     "trailing-commas.csv": CLEAN.replace("12.5", "12.5,").replace("1200", "1200,"),
     "joined.csv": CLEAN.replace("\n008", "\n\ufeffid,question,answer\n008"),
+    "joined-unlike.csv": CLEAN.replace("\n008", "\nID,Question ,Answer\n008"),
+    "guarded-zeros.csv": CLEAN.replace("007", '="007"').replace("008", '"=""008"""'),
     "tabs.tsv": TABS,
     "unicode-text.txt": TABS.encode("utf-16"),
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
@@ -120,10 +125,42 @@ def test_workbook_with_two_fitting_sheets_must_be_told_which(load, workbook):
     assert seen(load("c.xlsx", name="id", sheet="New")) == ROWS[1:]
 
 
-def test_formula_without_a_value_is_not_an_empty_cell(load, workbook):
-    workbook({"S": [HEADER, ["=1+1", "Q", 2]]})
+@pytest.mark.parametrize("row", [["=1+1", "Q", 2], ["=A3", "=B3", "=C3"]])
+def test_formula_without_a_value_is_not_an_empty_cell(load, workbook, row):
+    workbook({"S": [HEADER, row, ROWS[0]]})
     with pytest.raises(InputError, match="row 2: the formula in A2 was never calculated"):
         load("c.xlsx", info="id")
+
+
+def test_zero_that_a_script_saved_in_place_of_a_result_is_not_the_key(load, workbook, project):
+    def replace(old, new):
+        with zipfile.ZipFile(project / "benchmarks/b/c.xlsx") as archive:
+            parts = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(project / "benchmarks/b/c.xlsx", "w") as archive:
+            for name, part in parts.items():
+                archive.writestr(name, part.replace(old, new))
+
+    workbook({"S": [HEADER[1:], ["Q", 0], ["Q", "=1-1"]]})
+    # As XlsxWriter saves a formula.
+    replace(b"</f>", b"</f><v>0</v>")
+    with pytest.raises(InputError, match="row 3: the formula in B3 was never calculated"):
+        load("c.xlsx")
+    # As a spreadsheet program then saves it.
+    replace(b'fullCalcOnLoad="1"', b"")
+    assert [task.expected for task in load("c.xlsx")] == ["0", "0"]
+
+
+def test_merged_cell_belongs_to_every_case_beside_it(load, workbook):
+    rows = [["plan", *HEADER[1:]], ["A-201", "Doors?", 1], [None, "Stairs?", 2], [None, "Any?", 3]]
+    workbook({"S": rows}, merged=["A2:A3"])
+    tasks = load("c.xlsx", instructions=None, template="{plan} {question}")
+    assert [task.instructions for task in tasks] == ["A-201 Doors?", "A-201 Stairs?", "Any?"]
+
+
+def test_question_merged_over_two_keys_is_not_two_cases(load, workbook):
+    workbook({"S": [HEADER[1:], ["Q", 1], [None, 2]]}, merged=["A2:A3"])
+    with pytest.raises(InputError, match='row 3: "question" is empty'):
+        load("c.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -138,6 +175,26 @@ def test_formula_without_a_value_is_not_an_empty_cell(load, workbook):
 )
 def test_numbers_follow_the_decimal_mark_of_the_file(load, content, decimal, keys):
     assert [task.expected for task in load("c.csv", content, decimal=decimal)] == keys
+
+
+def test_decimal_comma_inside_a_text_field_is_left_alone(load):
+    content = "question;cost;rooms\nQ;1,5;Rooms 1,2"
+    (task,) = load("c.csv", content, expected=["cost", "rooms"], verifiers="json")
+    assert task.expected == {"cost": "1.5", "rooms": "Rooms 1,2"}
+
+
+@pytest.mark.parametrize(
+    ("template", "instructions"),
+    [
+        ("Say: {Buyer's question} {Unit:}", "Say: Q m"),
+        ('{Unit:} as {"a": {"b": 1}}', 'm as {"a": {"b": 1}}'),
+        ("{Unit:} as {{name}}, {doors: 0} or {'a', 'b'}", "m as {name}, {doors: 0} or {'a', 'b'}"),
+    ],
+)
+def test_template_fills_its_slots_and_keeps_the_rest(load, template, instructions):
+    content = "Buyer's question,Unit:,answer\nQ,m,1"
+    (task,) = load("c.csv", content, instructions=None, template=template)
+    assert task.instructions == instructions
 
 
 def test_text_that_looks_like_a_number_stays_text(load):
@@ -163,6 +220,15 @@ def test_text_that_looks_like_a_number_stays_text(load):
         ("c.csv", "question,answer,x\nQ,1,\nQ,1,5,", {}, "row 3: it has more cells"),
         ("c.csv", 'question,answer\n"Q,1\nQ,2', {}, "row 2: its quotes don't pair up"),
         ("c.csv", "question,answer\nQ,#REF!", {"verifiers": "exact"}, "row 2: .*error #REF!"),
+        ("c.csv", "question;answer\nQ;#WERT!", {"verifiers": "exact"}, "row 2: .*error #WERT!"),
+        ("c.csv", "question,answer\nQ,#ERROR!", {"verifiers": "exact"}, "row 2: .*error #ERROR!"),
+        ("c.csv", "question,answer\nQ,Err:502", {}, "row 2: .*error Err:502"),
+        ("c.csv", "question,answer\nQ,4.00638E+12", {}, "row 2: .*cut short"),
+        ("c.csv", "question,answer\nQ,2-Jan", {}, "row 2: expected is a date"),
+        ("c.csv", "question,answer\nQ,=C2*2", {}, "row 2: expected is a formula"),
+        ("c.csv", "Any?,1\nquestion,answer\nWhy?,2", {}, "row 1: .*above the header"),
+        ("c.csv", "question,answer\nQ,1\nanswer,question\n2,3", {}, "row 3: .*another order"),
+        ("c.csv", CLEAN, {"instructions": None, "template": "{{ Question }}"}, "Write {Question}"),
         ("c.csv", "question,answer\nQ,1\nTotal,1", {}, "row 3: this is a row of totals"),
         ("c.csv", "question,answer,Answer ,answer\nQ,1,2,3", {}, 'two columns are named "answer"'),
         ("c.csv", "question,answers\nQ,1", {}, 'line 5: cases.expected .*Did you mean "answers"'),

@@ -162,6 +162,7 @@ class Project:
         try:
             cases = Cases(definition.name, columns, environment, verifiers)
             table = read_table(columns.table(file, definition.shown(file), problems))
+            columns.check_template(table.titles)
         except FieldError as error:
             raise definition.document.fault(("cases", *error.path), error.problem) from None
         return cases.tasks(table)

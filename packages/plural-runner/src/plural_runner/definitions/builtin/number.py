@@ -9,9 +9,19 @@ from plural_runner.definitions.builtin.numerals import ARITHMETIC, last_number
 from plural_runner.definitions.builtin.text import texts, verdict
 from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
-_RANGE = re.compile(r"\W{0,3}\d[\d.,]*%? ?(?:[-\u2013\u2014]|to|or) ?[$€£]?\d[\d.,]*\D{0,20}")
-
-_AS_IN_ACCOUNTS = re.compile(r"[$€£ ]*(?:\([$€£ ]*\d[\d., ]*[%€]?\)|[\d., ]*\d ?-)[ €]*")
+# Short keys whose last number isn't what was meant.
+_MISLEADING = {
+    "is a range and not one number": re.compile(
+        r"\W{0,3}\d[\d.,]*%? ?(?:[-\u2013\u2014]|to|or) ?[$€£]?\d[\d.,]*\D{0,20}"
+    ),
+    "may or may not be negative (a minus sign goes in front)": re.compile(
+        r"[$€£ ]*(?:\([$€£ ]*\d[\d., ]*[%€]?\)|[\d., ]*\d ?-)[ €]*"
+    ),
+    "is a date (a spreadsheet turns 1/2 into one)": re.compile(
+        r"\d\d?(?:-|\. ?)(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:-\d+)?"
+    ),
+    "is a formula and not its result": re.compile(r"=\S.*"),
+}
 
 
 @frozen(kw_only=True)
@@ -41,10 +51,9 @@ class Number:
         if isinstance(expected, str):
             if expected.isdecimal():
                 return None
-            if len(expected) < 60 and _RANGE.fullmatch(expected):
-                return "is a range and not one number"
-            if len(expected) < 60 and _AS_IN_ACCOUNTS.fullmatch(expected):
-                return "may or may not be negative (a minus sign goes in front)"
+            for fault, pattern in _MISLEADING.items():
+                if len(expected) < 60 and pattern.fullmatch(expected):
+                    return fault
         elif sum(last_number(part) is not None for part in texts(expected)) > 1:
             return "holds several numbers, of which only the last would count"
         return "holds no number" if last_number(expected) is None else None

@@ -33,9 +33,15 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_DIGIT = re.compile(r"\d")
 _UNUSUAL = re.compile(r"[^\x00-\x7f]|[\\{^']")
 _RESPELLINGS: list[tuple[str, Any]] = [
-    (r"[\u2010-\u2013\u2212]", "-"),
+    (r"[\u2010-\u2013\u2212\uff0d]", "-"),
+    # A full-width comma between ordinary digits is punctuation.
+    (
+        r"(?<=\d)[\uff0e\uff0f](?=\d)|\uff0c(?<=[\uff10-\uff19].)(?=\d{3}(?!\d))",
+        lambda sign: unicodedata.normalize("NFKC", sign[0]),
+    ),
     (r"\{([,.])\}|\\([$%])|\\!", r"\1\2"),
     (r"(?<=\d)(?:\\[, ]|['\u2019\u00a0\u2009\u202f])(?=\d{3}(?!\d))", ""),
     (r"[¼-¾⅐-⅞]", lambda sign: " " + unicodedata.normalize("NFKD", sign[0])),
@@ -50,13 +56,21 @@ _SPACED = re.compile(r"\D{0,40}\d{1,3}(?: \d{3})+(?:[.,]\d+)?\D{0,40}")
 
 def last_number(value: Any) -> Decimal | None:
     """Read 1,000 as 1000, 1,5 as 1.5, -$5 as -5 and 3/4 as 0.75."""
+    if isinstance(value, str) and value.isdecimal():
+        return Decimal(value)
     for text in reversed(texts(value)):
         # From the end, since a worked answer is long and full of numbers.
-        for line in reversed(text.splitlines()):
-            for found in reversed(list(_TOKEN.finditer(respelled(line)))):
+        for line in map(respelled, reversed(text.splitlines())):
+            for found in reversed(_tokens(line)):
                 if found["digits"] and (number := _value(found)) is not None:
                     return number
     return None
+
+
+def _tokens(line: str) -> list[re.Match[str]]:
+    """Prose is slow to search, and no token starts further before a digit than ^{-2 does."""
+    first = _DIGIT.search(line)
+    return list(_TOKEN.finditer(line, first.start() - len("^{-"))) if first else []
 
 
 def respelled(text: str) -> str:

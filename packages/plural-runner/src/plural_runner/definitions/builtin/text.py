@@ -32,7 +32,9 @@ class Exact:
         if episode.answer is None:
             return NO_ANSWER
         answer, key = canonical(episode.answer), canonical(episode.expected)
-        same = answer.casefold() == key.casefold() if self.ignore_case else answer == key
+        # A boolean has no letter case, and a spreadsheet writes it TRUE.
+        caseless = self.ignore_case or bool in (type(episode.answer), type(episode.expected))
+        same = answer.casefold() == key.casefold() if caseless else answer == key
         return verdict(same, answer, key)
 
     def fault_in_key(self, expected: Any) -> str | None:

@@ -1,7 +1,7 @@
 """The `cases` block of benchmark.yaml: which column goes where."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,8 +13,9 @@ from plural_runner.definitions import fields
 from plural_runner.project.cases.table import Table, folded
 from plural_runner.project.problems import Problems
 
-# Braces around anything with a quote or a colon, such as a JSON example, are plain text.
-_SLOT = re.compile(r"""\{\{|\}\}|\{([^{}"':\n]*\w[^{}"':\n]*)\}""")
+# Braces around quoted text or a key and its value, such as a JSON example, are plain text.
+_SLOT = re.compile(r"""\{\{|\}\}|\{(?=[^{}\w]*\w)(?!\s*')([^{}":\n]+:?)\}""")
+_DOUBLED = re.compile(r"\{\{([^{}]+)\}\}")
 _KEPT_BACK = ("expected", "reference")
 _SENT = ("name", "instructions", "template", "info", "files")
 
@@ -61,8 +62,22 @@ class Columns:
         wanted = {column: role for role in roles for column in self.of(role)}
         return Table(path, shown, wanted, self.sheet, self.encoding, problems=problems)
 
-    def fill_template(self, cells: Mapping[str, Any]) -> str:
-        def filled(slot: re.Match[str]) -> str:
-            return as_text(cells.get(slot[1], "")) if slot[1] else slot[0][0]
+    def check_template(self, titles: Iterable[str]) -> None:
+        """Other tools write a slot as {{question}}, which here would send just that word."""
+        # {{answer}} may well show the agent where its answer goes.
+        known = set(map(folded, titles)) - set(map(folded, self.of("expected")))
+        for name in _DOUBLED.findall(self.template or ""):
+            if folded(name) in known:
+                problem = f"has {{{{{name}}}}}, which is plain text. Write {{{name.strip()}}}"
+                raise FieldError(f"{problem} to fill in that column.", ("template",))
 
-        return _SLOT.sub(filled, self.template or "").strip()
+    def fill_template(self, cells: Mapping[str, Any]) -> str:
+        template = self.template or ""
+
+        def filled(slot: re.Match[str]) -> str:
+            if slot[1]:
+                return as_text(cells.get(slot[1], ""))
+            # Where no brace is doubled, }} is the end of a nested JSON example.
+            return slot[0][0] if "{{" in template else slot[0]
+
+        return _SLOT.sub(filled, template).strip()

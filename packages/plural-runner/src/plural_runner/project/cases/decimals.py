@@ -12,11 +12,14 @@ from plural_runner.project.cases.table import Table
 
 # One number, perhaps with a sign, currency or unit. A worked solution is left as it is.
 _KEY = re.compile(r"(\D{0,20})(\d+(?:[.,]\d+)+)((?:[eE][-+]?\d+)?\D{0,20})")
+_BARE_KEY = re.compile(r"([-+]?)(\d+(?:[.,]\d+)+)((?:[eE][-+]?\d+)?)")
 # Where the comma is the decimal mark, spreadsheets put semicolons between cells.
 _IN_DOUBT = {";": ",.", "\t": ","}
 
 
-def settle(table: Table, columns: Sequence[str], stated: Mark | None) -> None:
+def settle(table: Table, columns: Sequence[str], stated: Mark | None, *, units: bool) -> None:
+    """Without *units*, a cell that holds more than a number is text, and is left as it is."""
+    key = _KEY if units else _BARE_KEY
     keys = [
         (row, column, found, readings(found[2]))
         for row in table.rows
@@ -24,7 +27,7 @@ def settle(table: Table, columns: Sequence[str], stated: Mark | None) -> None:
         if type(cell := row.cells.get(column)) is str
         and len(cell) < 80
         and ("," in cell or "." in cell)
-        and (found := _KEY.fullmatch(respelled(cell)))
+        and (found := key.fullmatch(respelled(cell)))
     ]
     certain = {mark for *_, read in keys if len(read) == 1 for mark in read}
     in_doubt = ",." if "comma" in certain else "" if certain else _IN_DOUBT.get(table.delimiter, "")

@@ -1,6 +1,5 @@
 """What every format of cases file is read into."""
 
-import codecs
 import contextlib
 import json
 import re
@@ -14,10 +13,12 @@ from plural.protocol.errors import FieldError, InputError
 from plural.protocol.text import one_line, suggest
 from plural_runner.project.problems import Problems
 
+_SPACING = re.compile(r"[\s_\-\u200b\ufeff]+")
+
 
 def folded(column: str) -> str:
     """Spell "Door Count " and "door_count" alike."""
-    return re.sub(r"[\s_\-\u200b\ufeff]+", "", column).casefold()
+    return _SPACING.sub("", column).casefold()
 
 
 class Numeral(str):
@@ -92,15 +93,16 @@ class Table:
         with self.path.open("rb") as start:
             encoding = self.encoding or json.detect_encoding(start.read(4))
         try:
-            codecs.lookup(encoding)
-            with self.path.open(encoding=encoding, newline="") as file:
-                yield file
+            file = self.path.open(encoding=encoding, newline="")
         except LookupError:
             raise FieldError("isn't an encoding. Try cp1252.", ("encoding",)) from None
-        except UnicodeError:
-            readable = self.path.read_bytes().decode(encoding, "replace").partition("\ufffd")[0]
-            raise InputError(
-                f"{self.shown}, line {readable.count(chr(10)) + 1}: this isn't "
-                f"{encoding.upper().removesuffix('-SIG')} text. Save the file as UTF-8, or name "
-                "its encoding under cases, such as encoding: cp1252 for Western Windows."
-            ) from None
+        with file:
+            try:
+                yield file
+            except UnicodeError:
+                readable = self.path.read_text(encoding, "replace").partition("\ufffd")[0]
+                raise InputError(
+                    f"{self.shown}, line {readable.count(chr(10)) + 1}: this isn't "
+                    f"{encoding.upper().removesuffix('-SIG')} text. Save the file as UTF-8, or "
+                    "name its encoding under cases, such as encoding: cp1252 for Western Windows."
+                ) from None

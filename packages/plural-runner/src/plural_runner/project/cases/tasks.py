@@ -67,10 +67,7 @@ class Cases:
 
     def tasks(self, table: Table) -> list[Task]:
         """Leave out a faulty row, and add its fault to the table's problems."""
-        columns = self._columns
-        if columns.decimal or self._has_numeric_keys(table):
-            for role in ("expected", "reference"):
-                decimals.settle(table, columns.of(role), columns.decimal)
+        self._settle_decimals(table)
         tasks: list[Task] = []
         first_at: dict[str, int] = {}
         for position, (number, cells) in enumerate(table.rows, 1):
@@ -87,10 +84,13 @@ class Cases:
             cells.clear()
         return tasks
 
-    def _has_numeric_keys(self, table: Table) -> bool:
+    def _settle_decimals(self, table: Table) -> None:
         """Text stays text: 1,5 is a decimal only to a Verifier that compares numbers."""
-        kinds = (Number, Json) if table.delimiter == ";" else (Number,)
-        return any(isinstance(getattr(each, "check", None), kinds) for each in self._verifiers)
+        columns = self._columns
+        kinds = {type(getattr(each, "check", None)) for each in self._verifiers}
+        if columns.decimal or Number in kinds or (Json in kinds and table.delimiter == ";"):
+            for role in ("expected", "reference"):
+                decimals.settle(table, columns.of(role), columns.decimal, units=Number in kinds)
 
     def _name(self, position: int, cells: dict[str, Any]) -> str:
         if self._columns.name is None:

@@ -17,6 +17,9 @@ from plural_runner.project.cases.sheets import TOP_ROWS, Header, add_rows, find_
 from plural_runner.project.cases.table import Numeral, Table
 
 _UNPACKED_BYTES = 1024 * limits.MIB
+_UNCALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_ASKING = ("name", "instructions", "template")
 # Text, colours and padding in a number format.
 _LITERALS = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].')
 
@@ -24,27 +27,62 @@ _LITERALS = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].')
 def read_workbook(table: Table) -> None:
     # A number typed into a text cell may have either decimal mark, as in a TSV file.
     table.delimiter = "\t"
-    blank: set[tuple[int, int]] = set()
-
-    def shown_rows(sheet: Any) -> Iterator[list[str]]:
-        for row in _cells(sheet):
-            blank.update((c.row, c.column) for c in row if c.value is None and _may_be_formula(c))
-            yield [_shown(cell) for cell in row]
-
     with _opened(table, values=True) as book:
         sheet, header = _find_sheet(table, book)
-        add_rows(table, header, enumerate(shown_rows(sheet), 1))
-    read = {at + 1 for at in table.locate(header.number, header.titles).values()}
-    numbers = {row.number for row in table.rows}
-    if blank := {(row, column) for row, column in blank if column in read and row in numbers}:
-        with _opened(table, values=False) as book:
-            for cell in itertools.chain.from_iterable(_cells(book[sheet.title])):
-                if cell.data_type == "f" and (cell.row, cell.column) in blank:
-                    raise table.fault(
-                        cell.row,
-                        f"the formula in {cell.coordinate} was never calculated. "
-                        "Open the file in a spreadsheet program, and save it.",
-                    )
+        found = table.locate(header.number, header.titles)
+        columns = {column: at + 1 for column, at in found.items()}
+        placeholders, doubtful = _placeholders(table), set[tuple[int, int]]()
+
+        def shown_rows() -> Iterator[tuple[int, list[str]]]:
+            for number, row in enumerate(_cells(sheet), 1):
+                for cell in (row[at] for at in found.values() if at < len(row)):
+                    if cell.value in placeholders and _may_be_formula(cell, header):
+                        doubtful.add((cell.row, cell.column))
+                yield number, [_shown(cell) for cell in row]
+
+        add_rows(table, header, shown_rows())
+        _fill_merged(table, sheet, columns)
+    if doubtful:
+        _refuse_formulas(table, sheet.title, doubtful)
+
+
+def _placeholders(table: Table) -> tuple[int | None, ...]:
+    """A script saves no result for a formula, or else 0, and asks for the file to be calculated."""
+    with zipfile.ZipFile(table.path) as archive:
+        books = [archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml")]
+    # openpyxl reports this setting as on wherever it is left out.
+    return (None, 0) if any(map(_UNCALCULATED.search, books)) else (None,)
+
+
+def _may_be_formula(cell: Any, header: Header) -> bool:
+    return getattr(cell, "row", 0) > header.number and cell.data_type == "n"
+
+
+def _refuse_formulas(table: Table, title: str, places: set[tuple[int, int]]) -> None:
+    with _opened(table, values=False) as book:
+        for cell in itertools.chain.from_iterable(_cells(book[title])):
+            if cell.data_type == "f" and (cell.row, cell.column) in places:
+                raise table.fault(
+                    cell.row,
+                    f"the formula in {cell.coordinate} was never calculated. "
+                    "Open the file in a spreadsheet program, recalculate it, and save it.",
+                )
+
+
+def _fill_merged(table: Table, sheet: Any, columns: dict[str, int]) -> None:
+    """Give a cell that is merged downwards to each row that is a case in its own right."""
+    from openpyxl.utils import range_boundaries
+
+    # A sheet that is read row by row doesn't list its merged cells.
+    with sheet._get_source() as source:
+        ranges = [range_boundaries(cells.decode()) for cells in _MERGED.findall(source.read())]
+    asking = {column for column in columns if table.wanted[column] in _ASKING}
+    cases = {row.number: row.cells for row in table.rows if not asking.isdisjoint(row.cells)}
+    for left, top, _, bottom in ranges:
+        for column, value in cases.get(top, {}).items():
+            if columns[column] == left:
+                for number in range(top + 1, min(bottom, table.rows[-1].number) + 1):
+                    cases.get(number, {}).setdefault(column, value)
 
 
 @contextlib.contextmanager
@@ -73,10 +111,6 @@ def _cells(sheet: Any) -> Any:
     # Some programs record a wrong size, which would cut the sheet short.
     sheet.reset_dimensions()
     return sheet.iter_rows()
-
-
-def _may_be_formula(cell: Any) -> bool:
-    return hasattr(cell, "row") and cell.data_type == "n"
 
 
 def _find_sheet(table: Table, book: Any) -> tuple[Any, Header]:
