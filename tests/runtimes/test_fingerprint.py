@@ -140,6 +140,61 @@ def test_any_helper_constant_closure_or_attribute_in_use_changes_the_hash(digest
     assert digest(*edit) != digest()
 
 
+@pytest.fixture
+def hashes(tmp_path_factory):
+    """Hash the named values of *code* one after another, as a Job does."""
+
+    def of(code, *names):
+        root = tmp_path_factory.mktemp("code")
+        write_files(root, {"tasks.py": code, "rules.py": code.partition("# rules.py: ")[2]})
+        with inside(root):
+            module, fingerprints = import_file("tasks", str(root / "tasks.py")), Fingerprints()
+            found = {name: fingerprints.of(getattr(module, name)) for name in names}
+        sys.modules.pop("rules", None)
+        return found
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import re; value = re.compile('EDIT').fullmatch",
+        "value = {'key': 'EDIT'}.get",
+        "import operator; value = operator.itemgetter('EDIT')",
+        "import string; value = string.Template('EDIT')",
+        "class Code(str): ...\nvalue = Code('EDIT')",
+        "import attrs\n@attrs.define\nclass value:\n  word: str = 'EDIT'",
+        "import pydantic\nclass value(pydantic.BaseModel):\n  word: str = 'EDIT'",
+        "class A: __slots__ = ('a',)\nclass B(A): __slots__ = ()\nvalue = B(); value.a = 'EDIT'",
+        "def value(): ...\nvalue.threshold = 'EDIT'",
+        "import functools; value = functools.partialmethod(print, 'EDIT')",
+        "from functools import *\n@singledispatch\ndef value(x): ...\n"
+        "@value.register\ndef _(x: int): return 'EDIT'",
+        "import rules; value = {'rules': rules}  # rules.py: WORD = 'EDIT'",
+    ],
+)
+def test_edit_changes_the_hash_however_the_code_holds_the_value(hashes, code):
+    assert hashes(code, "value") == hashes(code, "value")
+    assert hashes(code, "value") != hashes(code.replace("EDIT", "edited"), "value")
+
+
+def test_checks_that_call_each_other_hash_alike_in_any_order(hashes):
+    code = "def a(): return [b(), 'EDIT']\ndef b(): return [c(), a()]\ndef c(): return b()\n"
+    code += "def user(): return c(), a()"
+    alone = {name: hashes(code, name)[name] for name in ("a", "b", "c", "user")}
+    assert hashes(code, *alone) == hashes(code, *reversed(alone)) == alone
+    edited = hashes(code.replace("EDIT", "edited"), *alone)
+    assert not set(edited.values()) & set(alone.values())
+
+
+def test_variables_of_the_machine_leave_the_hash_alone(hashes, monkeypatch):
+    code = "from os import environ\ndef value(): return environ.get('SHOP')"
+    before = hashes(code, "value")
+    monkeypatch.setenv("BUILD_NUMBER", "another")
+    assert hashes(code, "value") == before
+
+
 def other_pythons():
     for version in ("3.11", "3.12", "3.13"):
         installed = Path.home().glob(f".pyenv/versions/{version}.*/bin/python")

@@ -10,24 +10,46 @@ import collections
 import contextlib
 import enum
 import functools
-import hashlib
 import inspect
 import json
 import linecache
 import marshal
+import os
 import re
+import string
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, get_args, get_origin
 
 from plural_runner.definitions.code import is_theirs, names_in, their_source
+from plural_runner.definitions.digests import Digests
 from plural_runner.definitions.root import project_root
 
 # How arrays and tables give up their contents.
 _AS_DATA = ("tolist", "to_dict")
+_FIELD_CODE = ("default_factory", "converter", "validator")
 _GENERATED = re.compile("<string>|<attrs generated")
-_VALUE_MODULES = ("builtins", "datetime", "decimal", "fractions", "uuid")
+_VALUE_MODULES = ("builtins", "datetime", "decimal", "fractions", "operator", "uuid", "zoneinfo")
+# Python's own holders, and the attributes in which they keep the team's code and data.
+_HELD_IN: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    functools.singledispatchmethod: ("dispatcher",),
+    MethodType: ("__func__", "__self__"),
+    property: ("fget", "fset"),
+    re.Pattern: ("pattern", "flags"),
+    string.Template: ("template",),
+    enum.Enum: ("value",),
+}
 
 
 class Fingerprints:
@@ -35,19 +57,9 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._root = project_root()
-        # By id. The value is kept beside its digest so that the id stays taken.
-        self._known: dict[int, tuple[Any, str]] = {}
+        self.of = Digests(self._parts).of
         self._sources: dict[CodeType, str] = {}
         self._syntax: dict[str, dict[int, list[ast.AST]]] = {}
-
-    def of(self, value: Any) -> str:
-        if value is None or type(value) in (str, int, float, bool, bytes):
-            return repr(value)
-        if id(value) not in self._known:
-            self._known[id(value)] = (value, "itself")
-            text = "\0".join(self._parts(value)).encode(errors="backslashreplace")
-            self._known[id(value)] = (value, hashlib.sha256(text).hexdigest())
-        return self._known[id(value)][1]
 
     def _parts(self, value: Any) -> Iterator[str]:
         if isinstance(value, FunctionType | type) and not is_theirs(value.__module__):
@@ -60,6 +72,10 @@ class Fingerprints:
             yield from self._class(value)
         elif isinstance(value, ModuleType):
             yield value.__name__
+            if is_theirs(value.__name__):
+                yield self.of(_attributes(value))
+        elif value is os.environ:
+            yield "the machine's variables, which are no part of an exam"
         elif isinstance(value, dict | list | tuple):
             try:
                 # The quick way, for plain data. marshal refuses the subclasses that json takes.
@@ -78,18 +94,12 @@ class Fingerprints:
         yield self.of(kind)
         if isinstance(value, PurePath):
             yield str(value.relative_to(self._root) if value.is_relative_to(self._root) else value)
-        elif isinstance(value, functools.partial):
-            yield self.of((value.func, value.args, value.keywords))
-        elif isinstance(value, MethodType):
-            yield self.of((value.__func__, value.__self__))
-        elif isinstance(value, property):
-            yield self.of((value.fget, value.fset))
-        elif isinstance(value, functools.cached_property):
-            yield self.of(value.func)
-        elif isinstance(value, re.Pattern):
-            yield repr((value.pattern, int(value.flags)))
-        elif isinstance(value, enum.Enum):
-            yield self.of(value.value)
+        elif held := next((_HELD_IN[owner] for owner in kind.__mro__ if owner in _HELD_IN), None):
+            yield self.of(tuple(getattr(value, name) for name in held))
+        elif isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType):
+            yield self.of((value.__name__, value.__self__))
+        elif isinstance(value, str | int | float):
+            yield json.dumps(value)
         elif kind.__name__ == "Field" and kind.__module__ == "dataclasses":
             yield self.of((value.default, value.default_factory, value.type))
         elif hasattr(value, "__wrapped__"):
@@ -100,7 +110,7 @@ class Fingerprints:
             hashed = [f.name for f in kind.__attrs_attrs__ if f.metadata.get("hashed", True)]
             yield self.of({name: getattr(value, name) for name in hashed})
         elif is_theirs(kind.__module__) or kind.__module__ == "types":
-            slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
+            slots = [getattr(value, name, None) for name in _slots(kind)]
             yield self.of((getattr(value, "__dict__", None), slots))
         elif isinstance(value, Mapping | collections.deque):
             yield self.of(dict(value) if isinstance(value, Mapping) else list(value))
@@ -117,6 +127,9 @@ class Fingerprints:
         yield self.of(
             [*inspect.get_annotations(kind).values(), getattr(kind, "_field_defaults", 0)]
         )
+        for field in _library_fields(kind):
+            default = getattr(field.default, "factory", field.default)
+            yield self.of([default, *(getattr(field, name, None) for name in _FIELD_CODE)])
         for name, member in sorted(vars(kind).items()):
             if self._is_written(name, member):
                 yield f"{name} {self.of(member)}"
@@ -138,6 +151,9 @@ class Fingerprints:
         yield self.of((function.__defaults__, function.__kwdefaults__))
         hints = function.__annotations__.items()
         yield self.of([hint for name, hint in hints if name != "return"])
+        # An action's name says nothing new unless it differs from the method's.
+        if (added := _attributes(function)) and added != {"action_name": function.__name__}:
+            yield self.of(added)
         names = names_in(code)
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):
@@ -187,6 +203,25 @@ class Fingerprints:
                         first: Any = (getattr(node, "decorator_list", None) or [node])[0]
                         by_line.setdefault(first.lineno, []).append(node)
         return self._syntax[file]
+
+
+def _attributes(owner: FunctionType | ModuleType) -> dict[str, Any]:
+    return {name: each for name, each in sorted(vars(owner).items()) if not name.startswith("__")}
+
+
+def _slots(kind: type) -> list[str]:
+    return [
+        name
+        for owner in kind.__mro__
+        for name, member in vars(owner).items()
+        if isinstance(member, MemberDescriptorType) and is_theirs(owner.__module__)
+    ]
+
+
+def _library_fields(kind: type) -> list[Any]:
+    """attrs and pydantic take a field's default out of its class."""
+    members = vars(kind)
+    return [*members.get("__attrs_attrs__", ()), *members.get("__pydantic_fields__", {}).values()]
 
 
 def _is_source_of(node: Any, code: CodeType) -> bool:
