@@ -13,7 +13,7 @@ import pytest
 
 from plural import App, Environment, InputError, Job, State, action
 from tests.support.apps import counting_task
-from tests.support.scripted import agent_at, in_background
+from tests.support.scripted import agent_at, answering, in_background
 
 
 class Swing(enum.Enum):
@@ -136,6 +136,18 @@ def test_an_action_that_cant_be_offered_is_refused_with_the_fix():
         @action
         def reset(self): ...
 
+    class Slashed(App[State]):
+        @action(name="../finish")
+        def send(self): ...
+
+    class Accented(App[State]):
+        @action
+        def zähle(self): ...
+
+    class Numbered(App[State]):
+        @action(name=7)
+        def send(self): ...
+
     class Again(Survey):
         pass
 
@@ -143,6 +155,7 @@ def test_an_action_that_cant_be_offered_is_refused_with_the_fix():
         ([Opaque()], "Opaque.send: bytes can't travel as JSON"),
         ([Loose()], "Name each parameter"),
         ([Clash()], "Rename the method"),
+        *(([app()], "needs a name of up to 64 ASCII") for app in (Slashed, Accented, Numbered)),
         ([Survey(), Again()], 'two actions named "record"'),
         ([Survey], r"write Survey\(\)"),
     ]:
@@ -174,3 +187,17 @@ def test_a_key_that_json_would_change_is_refused_unless_the_type_restores_it(pro
     assert plan(typed={7: "x"}).task_count == 1
     with pytest.raises(InputError, match=r"initial_state.loose.a\[0\] has the key 7"):
         plan(loose={"a": [{7: "x"}]})
+
+
+async def test_state_that_an_app_makes_itself_needs_no_initial_state(score):
+    class Stock(State):
+        shelves: int
+        doors: int
+
+    class Store(App[Stock]):
+        def __init__(self):
+            self.state = Stock(shelves=3, doors=1)
+
+    task = counting_task(app=Store(), initial_state={"doors": 12}, verifiers=["exact"])
+    scored = await score(task, answering(12))
+    assert scored.record.state.value == {"shelves": 3, "doors": 12}

@@ -17,6 +17,9 @@ from plural_runner.definitions.app import App, State, app_name
 
 T = TypeVar("T")
 
+# What a URL, an MCP tool and a model's tool can all be called.
+_PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
 
 def per_class(read: Callable[[type], T]) -> Callable[[type], T]:
     """`functools.cache`, whose own type doesn't let a generic class be a key."""
@@ -62,8 +65,11 @@ def _action(app: type, method: str, name: str) -> Action:
             f'{place} has a name that Apps use themselves. Rename the method, and keep "{method}" '
             f'for the agent with @action(name="{method}").'
         )
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise InputError(f"{place} needs a name of up to 64 ASCII letters, digits, _ and -.")
+    if not isinstance(name, str) or not _PORTABLE_NAME.fullmatch(name):
+        raise InputError(
+            f"{place} needs a name of up to 64 ASCII letters, digits, _ and -. "
+            'Give it one with @action(name="…").'
+        )
     try:
         hints = typing.get_type_hints(function, include_extras=True)
     except NameError as error:
@@ -137,7 +143,7 @@ def state_class(app: type) -> type[State]:
 def initial_states(apps: Sequence[App[Any]], given: Any) -> list[dict[str, Any]]:
     """Split a Task's plain `initial_state` into each App's typed fields, or raise `FieldError`."""
     if len(apps) == 1:
-        return [_typed_fields(type(apps[0]), given)]
+        return [_typed_fields(apps[0], given)]
     names = [app_name(app) for app in apps]
     for name in given:
         if name not in names:
@@ -145,19 +151,20 @@ def initial_states(apps: Sequence[App[Any]], given: Any) -> list[dict[str, Any]]
     states = []
     for name, app in zip(names, apps, strict=True):
         try:
-            states.append(_typed_fields(type(app), given.get(name, {})))
+            states.append(_typed_fields(app, given.get(name, {})))
         except FieldError as error:
             raise FieldError(error.problem, (name, *error.path)) from None
     return states
 
 
-def _typed_fields(app: type, given: Any) -> dict[str, Any]:
-    kind = state_class(app)
+def _typed_fields(app: App[Any], given: Any) -> dict[str, Any]:
+    kind = state_class(type(app))
     fields = codec.record_fields(kind) if kind is not State else {}
     if not isinstance(given, Mapping):
         raise FieldError(f"must be a mapping of the fields of {kind.__name__}.")
+    own = getattr(vars(app).get("state"), "__dict__", {})
     for name, required in fields.items():
-        if required and name not in given:
+        if required and name not in given and name not in own:
             raise FieldError(f"is missing. Add it, or a default in {kind.__name__}.", (name,))
     typed = {}
     for name, value in given.items():
