@@ -8,6 +8,7 @@ from pathlib import Path
 import uvloop
 
 from plural.protocol.errors import InputError
+from plural_runner.blocking import rare_collections
 from plural_runner.definitions.root import inside
 from plural_runner.definitions.task import Task
 from plural_runner.job.entrants import SecretLookup, enter
@@ -18,7 +19,7 @@ from plural_runner.project.loader import Project
 from plural_runner.project.problems import Problems
 from plural_runner.project.secrets import Secrets
 from plural_runner.project.validation.leaks import leaks
-from plural_runner.project.validation.probes import Found, probe
+from plural_runner.project.validation.probes import Found, is_plainly_sound, probe
 from plural_runner.project.validation.rehearsal import rehearsing
 from plural_runner.project.validation.report import Report
 
@@ -28,7 +29,7 @@ _TASKS_AT_ONCE = 16
 def validate(root: Path, only: tuple[str, str] | None = None, *, evidence: bool) -> Report:
     """Check the project, or its Agents and *only* one ("task" or "benchmark", name)."""
     report, problems = Report(), Problems()
-    with inside(root):
+    with inside(root), rare_collections():
         tasks = _load(Project(root, tolerated=problems), only, problems, report)
         agents = problems.each(functools.partial(load_agent, root), agent_names(root))
         report.counts["agents"] = len(agents)
@@ -99,7 +100,7 @@ async def _examine(exam: Exam, secrets: set[str], report: Report, evidence: bool
         for place in leaks(planned):
             message = f"The answer key appears in the Task's {place}, which the agent is sent."
             report.add("warning", "key_leak", message, planned.task.name)
-    waiting = iter(exam.tasks)
+    waiting = iter([each for each in exam.tasks if not is_plainly_sound(each.task)])
     found: dict[PlannedTask, list[Found]] = {}
     async with rehearsing(exam, secrets) as rehearsal:
 

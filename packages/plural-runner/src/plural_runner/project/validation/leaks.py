@@ -14,34 +14,38 @@ from plural_runner.definitions.builtin.text import as_whole_words, loosely, text
 from plural_runner.job.plan import PlannedTask
 
 _FILE_BYTES_READ = 16 * limits.MIB
+# Names are full of numbers and single letters that say nothing of the key.
+_WORD = re.compile(r"[^\W\d_]{2}")
 
 
 def leaks(planned: PlannedTask) -> Iterator[str]:
     """Name each place that holds the key, or all the parts of a structured one."""
     task = planned.task
-    checks = [getattr(verifier, "check", None) for verifier in task.verifiers]
-    # A question has to show its options, and the key is one of them.
-    if any(isinstance(check, Choice) for check in checks):
+    checks = [type(getattr(verifier, "check", None)) for verifier in task.verifiers]
+    key = tuple([_folded(part) for part in texts(task.expected) if part.strip()])
+    if not key:
         return
-    spellings = [[_folded(part) for part in texts(task.expected) if part.strip()]]
-    if any(isinstance(check, Number) for check in checks):
+    spellings, places = {key}, {}
+    if Number in checks:
         number = last_number(task.expected)
-        spellings += [[f"{number:f}"], [f"{number:,f}"]]
-    if not spellings[0]:
-        return
-    places = {
-        "instructions": _folded(task.instructions),
-        "info": _folded(" | ".join(texts(task.info))) if task.info else "",
-    }
-    for name, path in planned.files.items():
-        places[f"file {name}"] = _text_of(path)
+        spellings |= {(f"{number:f}",), (f"{number:,f}",)}
+    elif _WORD.search(key[0]):
+        places["name"] = _folded(task.name)
+        places["file names"] = _folded(" | ".join(each.name for each in task.resources))
+    # A question has to show its options, and the key is one of them.
+    if Choice not in checks:
+        places["instructions"] = _folded(task.instructions)
+        if task.info:
+            places["info"] = _folded(" | ".join(texts(task.info)))
+        for name, path in planned.files.items():
+            places[f"file {name}"] = _text_of(path)
     for place, text in places.items():
-        if any(all(_holds(text, part) for part in parts) for parts in spellings):
+        if any(_holds(text, parts) for parts in spellings):
             yield place
 
 
-def _holds(text: str, part: str) -> bool:
-    return part in text and bool(re.search(as_whole_words(part), text))
+def _holds(text: str, parts: tuple[str, ...]) -> bool:
+    return parts[0] in text and all(re.search(as_whole_words(part), text) for part in parts)
 
 
 def _folded(text: str) -> str:

@@ -1,9 +1,16 @@
 """Judge a Task by how it scores an agent that does nothing, one that echoes, and its reference."""
 
+from typing import Any
+
+from attrs import evolve
+
 from plural.protocol.jsontext import as_text
 from plural.protocol.text import one_line
+from plural_runner.definitions import builtin
+from plural_runner.definitions.builtin.text import Regex
 from plural_runner.definitions.reference import Reference
-from plural_runner.definitions.verifier import DeterministicVerifier
+from plural_runner.definitions.task import Task
+from plural_runner.definitions.verifier import DeterministicVerifier, ObservedEpisode
 from plural_runner.job.plan import PlannedTask
 from plural_runner.project.validation.rehearsal import Rehearsal
 from plural_runner.project.validation.report import Level
@@ -13,6 +20,23 @@ Found = tuple[Level, str, str]
 
 _NOTHING = Reference()
 _WORTH_A_WARNING = 0.5
+# Checks that can't crash or hang, and so need no worker. A team's own pattern can hang.
+_HARMLESS = frozenset(builtin.CHECKS.values()) - {Regex}
+
+
+def is_plainly_sound(task: Task) -> bool:
+    """Say, many times faster than `probe`, that it would find nothing. False decides nothing."""
+    if task.environment.apps or (task.reference and task.reference.actions):
+        return False
+    echo = ObservedEpisode(answer=task.instructions, expected=task.expected)
+    for verifier in task.verifiers:
+        check: Any = getattr(verifier, "check", None)
+        # No built-in check gives anything for no answer.
+        if type(check) not in _HARMLESS or check(echo).score:
+            return False
+        if task.reference and check(evolve(echo, answer=task.reference.answer)).score < 1:
+            return False
+    return True
 
 
 async def probe(rehearsal: Rehearsal, planned: PlannedTask, *, evidence: bool) -> list[Found]:
