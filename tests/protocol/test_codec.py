@@ -188,3 +188,10 @@ def test_every_agents_default_secret_name_is_allowed(agent):
 
 def test_terminal_controls_are_spelled_out():
     assert printable("a\x1b[2J\r\x9b\u202eb\n\té") == "a\\x1b[2J\\r\\x9b\\u202eb\n\té"
+
+
+def test_no_whole_number_is_written_that_could_not_be_read_back():
+    longest = 10**308 - 1
+    assert jsontext.loads(jsontext.dumps([longest, -longest])) == [longest, -longest]
+    with pytest.raises(NotJSONError, match="over 308 digits"):
+        jsontext.dumps({"total": longest * 10})

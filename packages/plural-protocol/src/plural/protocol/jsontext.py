@@ -95,7 +95,12 @@ def _dumps_long_numbers(value: Any, default: Callable[[Any], Any] | None, option
             return {str(k) if type(k) is int else k: spelled(v) for k, v in part.items()}
         if isinstance(part, list | tuple):
             return [spelled(item) for item in part]
-        return orjson.Fragment(str(part)) if type(part) is int else part
+        if type(part) is not int:
+            return part
+        # orjson reads no longer one, and what is written must be readable.
+        if abs(part) >= 10**308:
+            raise ValueError("a whole number has over 308 digits")
+        return orjson.Fragment(str(part))
 
     try:
         return orjson.dumps(spelled(value), default and (lambda x: spelled(default(x))), option)
