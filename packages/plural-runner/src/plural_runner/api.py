@@ -147,7 +147,7 @@ class Job:
         tasks = job_work.same_tasks(exam, source, scoring_may_differ=True)
         record = job_work.new_record(exam, tasks, stored.agents, stored.attempts, self._options)
         work = job_work.Work(
-            evolve(record, rescored_from=stored.job_id),
+            evolve(record, rescored_from=stored.job_id, first_job=stored.ran_as),
             tasks,
             rescore_from=source,
             rescore=(ended := {trial.trial_id for trial in trials}),

@@ -59,6 +59,13 @@ class JobRecord:
     rate: float | None = None
     # The Job whose episodes this one scored again.
     rescored_from: str | None = None
+    # Of a rescore: the Job that called the agents, however many rescores lie between.
+    first_job: str | None = None
+
+    @property
+    def ran_as(self) -> str:
+        """The id of the Job that called the agents."""
+        return self.first_job or self.rescored_from or self.job_id
 
     @property
     def trial_count(self) -> int:
