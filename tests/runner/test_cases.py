@@ -247,6 +247,7 @@ def test_text_that_looks_like_a_number_stays_text(load):
         ("c.jsonl", '{"question": "Q", "answer": 1}\n{"qu', {}, "line 2: this isn't valid JSON"),
         ("c.jsonl", '{"question": "Q", "answer": 1}\n{"question": "Q"}', {}, "line 2: .*no answer"),
         ("c.jsonl", '{"answer": ' + "[" * 101 + "]" * 101 + "}", {}, "line 1: .*100 levels"),
+        ("c.yaml", "- answer: 1 #2\n  question: Is order #42 late?", {}, "line 2: .*a comment"),
         ("c.json", "[1]", {}, "case 1: a case must be a mapping"),
         ("c.yaml", "- {question: Q, answer: 1}\n- {question: Q}", {}, "line 2: .*no answer key"),
     ],

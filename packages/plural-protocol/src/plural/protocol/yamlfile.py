@@ -22,6 +22,8 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(
     r"-?(?:0|[1-9][0-9]{0,300})(?P<fraction>(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?)"
 )
+# As in "order #42", which nobody means as a comment.
+_NUMBER_SIGN = re.compile(r" #\d")
 _HINTS = {
     "unknown escape": "Put text that has backslashes in single quotes.",
     "'\\t'": "Indent with spaces, not tabs.",
@@ -102,7 +104,7 @@ class Document:
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise self._error(line, "tags (!name) aren't supported. Remove it, or quote the text.")
         if isinstance(event, events.ScalarEvent):
-            return event.value if event.style or event.tag else _unquoted(event.value)
+            return event.value if event.style or event.tag else self._plain_scalar(event)
         if len(path) >= limits.NESTING:
             raise self._error(line, f"this is nested over {limits.NESTING} levels. Flatten it.")
         children = _until_end(stream)
@@ -118,6 +120,13 @@ class Document:
             self._lines[*path, key.value] = line
             mapping[key.value] = self._node(next(stream), stream, (*path, key.value))
         return mapping
+
+    def _plain_scalar(self, event: Any) -> Any:
+        value, end = _unquoted(event.value), event.end_mark
+        if isinstance(value, str) and _NUMBER_SIGN.match(end.buffer, end.pointer):
+            problem = "the # starts a comment, which cuts the text short. Quote the text"
+            raise self._error(end.line + 1, f"{problem}, or put a space after the #.")
+        return value
 
 
 def _until_end(stream: Iterator[Any]) -> Iterator[Any]:

@@ -18,6 +18,7 @@ from plural_runner.project.cases.table import Numeral, Table
 
 _UNPACKED_BYTES = 1024 * limits.MIB
 _UNCALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _ASKING = ("name", "instructions", "template")
 # Text, colours and padding in a number format.
@@ -41,8 +42,11 @@ def read_workbook(table: Table) -> None:
                 yield number, [_shown(cell) for cell in row]
 
         add_rows(table, header, shown_rows())
-        _fill_merged(table, sheet, columns)
-    if doubtful:
+        # Read row by row, a sheet tells of neither its merged cells nor its formulas.
+        with sheet._get_source() as source:
+            xml = source.read()
+        _fill_merged(table, xml, columns)
+    if doubtful and _FORMULA.search(xml):
         _refuse_formulas(table, sheet.title, doubtful)
 
 
@@ -69,13 +73,11 @@ def _refuse_formulas(table: Table, title: str, places: set[tuple[int, int]]) -> 
                 )
 
 
-def _fill_merged(table: Table, sheet: Any, columns: dict[str, int]) -> None:
+def _fill_merged(table: Table, xml: bytes, columns: dict[str, int]) -> None:
     """Give a cell that is merged downwards to each row that is a case in its own right."""
     from openpyxl.utils import range_boundaries
 
-    # A sheet that is read row by row doesn't list its merged cells.
-    with sheet._get_source() as source:
-        ranges = [range_boundaries(cells.decode()) for cells in _MERGED.findall(source.read())]
+    ranges = [range_boundaries(cells.decode()) for cells in _MERGED.findall(xml)]
     asking = {column for column in columns if table.wanted[column] in _ASKING}
     cases = {row.number: row.cells for row in table.rows if not asking.isdisjoint(row.cells)}
     for left, top, _, bottom in ranges:
