@@ -56,8 +56,11 @@ def follow(text, folder, *, install=False):
     Only the ports and the checkout's path differ from the page. Without *install*, the lines that
     make environments are left out, and this environment stands in.
     """
-    for port in _PORTS:
-        text = text.replace(f"127.0.0.1:{port}", f"127.0.0.1:{free_port()}")
+    free = set()
+    while len(free) < len(_PORTS):
+        free.add(free_port())
+    for written, port in zip(_PORTS, free, strict=True):
+        text = text.replace(f"127.0.0.1:{written}", f"127.0.0.1:{port}")
     text = text.replace("/path/to/plural", str(ROOT))
     if not install:
         text = text.replace("team/bin/", "")

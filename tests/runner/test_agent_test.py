@@ -66,6 +66,7 @@ def test_a_service_that_accepts_what_isnt_validly_signed_fails(project, overlook
     ("status", "headers", "explanation"),
     [
         (307, lambda: {"Location": "/plural/"}, "redirects to /plural/"),
+        (401, lambda: {"Date": "Sat, 02 Jan 20270 10:00:00 GMT"}, "failed   signed ping"),
         (
             401,
             lambda: {"Date": email.utils.formatdate(time.time() + 900, usegmt=True)},

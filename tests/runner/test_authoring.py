@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from plural import InputError
 from plural_runner.cli import commands
 from plural_runner.project.loader import Project
+from plural_runner.project.secrets import Secrets
 from plural_runner.project.templates import APP
 from tests.support.processes import plural, write_files
 from tests.support.scripted import answering, write_agent
@@ -242,3 +243,10 @@ def test_validate_calls_no_agent_and_no_judge(project, monkeypatch):
     codes = [each["code"] for each in report["problems"]]
     assert codes == ["reference_failed", "secret_not_set", "judge_not_called"]
     assert "Expected x; got y" in report["problems"][0]["message"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_secret_is_read_from_a_file_as_windows_saves_it(project, encoding):
+    typed = "sk-1234\r\n".encode(encoding)
+    CliRunner().invoke(commands, ["secret", "set", "SHOP_KEY"], input=typed, catch_exceptions=False)
+    assert Secrets(project).get("SHOP_KEY") == "sk-1234"

@@ -173,3 +173,12 @@ def test_run_shows_only_the_teams_own_line_and_writes_nothing(project):
     assert "Error: tasks.py, line 2: KeyError: 'doors'" in done.stderr
     assert "plural_runner" not in done.stderr
     assert not (project / ".plural" / "jobs").exists()
+
+
+def test_link_among_the_resources_cannot_lead_back_to_the_key(project):
+    write_files(project, FOLDERS | {"shared/plan.txt": "plan"})
+    (project / "tasks/a/resources/shared").symlink_to(project / "shared")
+    assert "shared/plan.txt" in [each.name for each in Project().task("a").resources]
+    (project / "tasks/a/resources/all").symlink_to(project / "tasks")
+    with pytest.raises(InputError, match=r"resources/all .*answer key"):
+        Project().task("a")

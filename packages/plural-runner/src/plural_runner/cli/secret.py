@@ -25,6 +25,8 @@ def secret() -> None:
 @click.pass_context
 def set_secret(context: click.Context, name: str) -> None:
     """Store a secret. Its value comes from a hidden prompt, or from stdin."""
+    import json
+
     from plural.protocol.identity import check_variable_name
 
     if context.args:
@@ -33,7 +35,8 @@ def set_secret(context: click.Context, name: str) -> None:
     if sys.stdin.isatty():
         value = click.prompt(f"Value of {name}", hide_input=True, err=True)
     else:
-        value = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+        piped = sys.stdin.buffer.read()
+        value = piped.decode(json.detect_encoding(piped), errors="replace")
     project_secrets().set(name, value.strip())
     say(f"Stored {name}.")
     if os.environ.get(name) not in (None, "", value.strip()):

@@ -78,14 +78,14 @@ async def _checks(
     remember = "It should remember the ids of recent requests, across all of its replicas."
     yield _refusal("replayed ping", await _try(client, signed), "warning", remember)
 
-    if report_channel := await _dials(client, None):
+    report.channel = await _dials(client, None)
+    if report.channel:
         yield Check("channel", "passed", "offered, so a Job needs no open port")
         if await _dials(client, signing.sign(channel.UPGRADE_BODY, [os.urandom(32)], now=now)):
             yield Check("wrongly signed channel", "failed", f"accepted. {_VERIFY}")
     else:
         advice = "for Tasks with Apps or files, the service must be able to call the Job"
         yield Check("channel", "passed", f"not offered: {advice}")
-    report.channel = report_channel
     if reply.version and reply.version != entrant.record.version:
         yield Check("release", "warning", release_warning(entrant.record, reply.version))
 
@@ -115,7 +115,10 @@ def _refusal(
 
 def _clock_skew(date: str | None) -> Check | None:
     parsed = email.utils.parsedate_tz(date)
-    ahead = email.utils.mktime_tz(parsed) - time.time() if parsed else 0
+    try:
+        ahead = email.utils.mktime_tz(parsed) - time.time() if parsed else 0
+    except (ValueError, OverflowError):
+        return None
     if abs(ahead) <= CLOCK_SKEW_SECONDS:
         return None
     return Check(

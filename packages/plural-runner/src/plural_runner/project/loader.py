@@ -245,10 +245,13 @@ def _reference(written: Any) -> Any:
 
 
 def _resources(folder: Path) -> list[Resource]:
-    paths = [
-        Path(parent, name)
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for name in names
-        if not any(fnmatch.fnmatchcase(name, pattern) for pattern in _LITTER)
-    ]
+    paths = []
+    for parent, _, names in os.walk(folder, followlinks=True):
+        if folder.parent.resolve().is_relative_to(Path(parent).resolve()):
+            raise InputError(f"{parent} links to a folder that holds the answer key. Remove it.")
+        paths += [
+            Path(parent, name)
+            for name in names
+            if not any(fnmatch.fnmatchcase(name, pattern) for pattern in _LITTER)
+        ]
     return [Resource(path.relative_to(folder).as_posix(), path) for path in sorted(paths)]
