@@ -2,6 +2,7 @@ from pytest import approx
 
 from plural import Job
 from plural_runner.project.loader import Project
+from plural_runner.results.scorecard import scorecard_of
 from tests.support.quiz import TASKS
 
 
@@ -42,6 +43,25 @@ def test_the_leaderboard_pools_the_jobs_of_one_exam(quiz, cli):
     assert 'Did you mean "quiz"?' in cli("leaderboard", "quizz", code=2).stderr
     assert "no unchanged Task" in cli("compare", "latest", first.job_id, code=2).stderr
     assert "never run the same exam" in cli("compare", "latest", "acme", code=2).stderr
+
+
+def test_rescoring_an_old_release_again_and_again_never_makes_it_the_latest(quiz, cli):
+    def rescore(result, share):
+        quiz.write(TASKS.replace("float(right)", f"right * {share}"))
+        return Job(Project().benchmark("quiz")).rescore(result.job_id)
+
+    quiz.vendor("acme", 18)
+    old = quiz.run("acme")
+    quiz.vendor("acme", 5, version="2.0")
+    new = quiz.run("acme")
+    between = rescore(old, 0.5)
+    rescore(new, 0.25)
+    again = rescore(between, 0.25)
+    standings = cli("leaderboard", "quiz", "--json").json["standings"]
+    assert [each["last_run"] for each in standings] == [old.job_id, new.job_id]
+    [found] = cli("compare", "acme", "acme@1.0", "--json").json["comparisons"]
+    assert found["a"]["version"] == "2.0"
+    assert scorecard_of(again.sheets()[0], issued_at="").rescored_from == old.job_id
 
 
 def test_compare_takes_agents_releases_and_jobs(quiz, cli):

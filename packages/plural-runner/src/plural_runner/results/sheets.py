@@ -184,7 +184,7 @@ def pool(runs: Iterable[Sheet]) -> list[Sheet]:
 
 def last_run(sheet: Sheet) -> str:
     """Name the last Job that called the Agent: rescoring a release doesn't make it the newest."""
-    return max(job.rescored_from or job.job_id for job in sheet.jobs)
+    return max(job.ran_as for job in sheet.jobs)
 
 
 def _pooled(runs: list[Sheet]) -> Sheet:
