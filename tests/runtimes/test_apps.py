@@ -3,8 +3,10 @@
 import asyncio
 import collections
 import dataclasses
+import itertools
 import json
 import os
+import random
 import re
 import signal
 import subprocess
@@ -52,6 +54,7 @@ async def test_nothing_that_an_app_was_given_carries_over(runtime, score):
 
     class Bank(App[Account]):
         log, spare = collections.deque(), Box([])
+        numbers, dice = itertools.count(1), random.Random(0)
 
         def __init__(self):
             self.state = Account(balance=100, owner="nobody")
@@ -61,14 +64,15 @@ async def test_nothing_that_an_app_was_given_carries_over(runtime, score):
             places = self.state.box.items, self.log, self.spare.items
             for place in places:
                 place.append(1)
-            return [*map(len, places), self.state.balance, self.state.owner]
+            drawn = next(self.numbers), self.dice.randrange(100)
+            return [*map(len, places), *drawn, self.state.balance, self.state.owner]
 
     async def script(caller):
         return {"response": await observe(caller, "go")}
 
     exam = tasks(runtime, "ab", apps=[Bank()], initial_state={"owner": "us"})
     found = records(await score(exam, script, concurrency=1))
-    assert [record.answer for record in found.values()] == [[1, 1, 1, 100, "us"]] * 2
+    assert [record.answer for record in found.values()] == [[1, 1, 1, 1, 49, 100, "us"]] * 2
 
 
 def test_a_state_field_without_a_type_is_refused():
@@ -114,9 +118,10 @@ async def test_workers_are_reused_and_hold_no_keys(runtime, score, monkeypatch, 
             not any("hidden" in value or "whsec" in value for value in os.environ.values())
         )
 
-    for name in ("PLURAL_API_KEY", "OPENAI_API_KEY", "OTHER_SIGNING_KEY"):
+    for name in ("PLURAL_API_KEY", "OPENAI_API_KEY_2", "OTHER_SIGNING_KEY", "MODEL_AUTH_TOKEN"):
         monkeypatch.setenv(name, "hidden")
     monkeypatch.setenv("ODDLY_NAMED", KEY)
+    monkeypatch.setenv("SETTINGS", f"vendor={KEY}")
     monkeypatch.setenv("MAPS_API_KEY", "needed")
     exam = tasks(runtime | {"env": ["MAPS_API_KEY", SECRET]}, "abcd", check=check)
     scored = await score(exam, script, concurrency=1)

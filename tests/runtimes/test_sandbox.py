@@ -13,7 +13,7 @@ from plural import App, Environment, InputError, Resource, Runtime, Task, action
 from plural_runner.definitions.root import import_file
 from tests.runtimes.apps import Notes, tasks
 from tests.runtimes.helpers import note_ok, observe, vendor
-from tests.support.processes import plural
+from tests.support.processes import plural, write_files
 
 pytestmark = pytest.mark.system
 
@@ -88,6 +88,17 @@ async def test_a_project_inside_a_folder_that_is_shown_stays_hidden(shell, proje
     monkeypatch.chdir(libraries / "inner")
     library, inner = await shell(f"ls {libraries}", f"ls -A {libraries}/inner")
     assert (library[1].split(), inner[1]) == (["inner", "library.py"], "")
+
+
+async def test_an_installed_package_that_defines_tasks_stays_hidden(shell, project, monkeypatch):
+    libraries = project.parent / "site-packages"
+    exam = "from plural import Task\ndef load(): return Task(expected='planted')"
+    write_files(libraries, {"quiz/__init__.py": exam, "tool/__init__.py": "'harmless'"})
+    monkeypatch.syspath_prepend(libraries)
+    for name in ("quiz", "tool"):
+        import_file(name, str(libraries / name / "__init__.py"))
+    [(_, shown)] = await shell(f"cat {libraries}/*/*.py")
+    assert shown == "'harmless'"
 
 
 async def test_only_the_private_folders_can_be_written(shell):

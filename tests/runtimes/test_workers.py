@@ -1,15 +1,21 @@
 """Sharing a worker: batches, and who is blamed for what."""
 
 import asyncio
+import decimal
+import multiprocessing
 import os
+import sys
+import threading
+import time
+import weakref
 
 import pytest
 
-from plural import InputError
+from plural import App, InputError, action
 from plural_runner.definitions.root import import_file
 from plural_runner.runtime import process
-from tests.runtimes.apps import tasks
-from tests.runtimes.helpers import note_ok, observe, records
+from tests.runtimes.apps import Notes, tasks
+from tests.runtimes.helpers import note_ok, observe, records, until
 
 
 @pytest.fixture(autouse=True)
@@ -80,10 +86,127 @@ async def test_trials_beside_one_that_sleeps_for_ever_go_on_and_its_worker_ends(
     assert pids["beside"] != pids["after"]
 
 
+async def test_a_call_that_waited_for_a_lock_that_a_stuck_one_holds_is_not_blamed(score, project):
+    class Till(App[Notes]):
+        @action
+        def use(self, seconds: float) -> None:
+            with vars(sys).setdefault("till", threading.Lock()):
+                (project / "taken").touch()
+                time.sleep(seconds)
+
+    async def script(caller):
+        if not (is_faulty := caller.task["name"] == "faulty"):
+            await until((project / "taken").exists)
+        await caller.act("use", seconds=10**6 * is_faulty)
+        return {"response": None}
+
+    exam = tasks({}, ["faulty", "b"], apps=[Till()], limits={"call_seconds": 1}, expected=[])
+    scored = await score(exam, script)
+    assert scored.outcomes == {"faulty": ("error", None), "b": ("completed", 1)}, scored.trials
+
+
+async def test_the_only_running_call_is_not_blamed_for_a_thread_that_another_trial_left(score):
+    class Trap(App[Notes]):
+        @action
+        def arm(self) -> None:
+            sys.trap = threading.Event()
+            threading.Thread(target=lambda: sys.trap.wait() and os._exit(3)).start()
+
+        @action
+        def walk(self) -> None:
+            if hasattr(sys, "trap"):
+                # Long enough for the first Trial's check to end.
+                time.sleep(0.2)
+                sys.trap.set()
+                time.sleep(600)
+
+    async def script(caller):
+        await caller.act(caller.task["name"])
+        return {"response": None}
+
+    exam = tasks({}, ["arm", "walk"], apps=[Trap()], expected=[])
+    scored = await score(exam, script, concurrency=1)
+    assert [(trial.score, trial.executions) for trial in scored.trials] == [(1, 1), (1, 2)]
+
+
+async def test_decimal_settings_start_as_on_import_and_never_carry_over(score, project):
+    source = """
+import decimal
+from plural import App, action
+
+decimal.getcontext().prec = 50
+
+def take_precision():
+    found, decimal.getcontext().prec = decimal.getcontext().prec, 3
+    return found
+
+class Sums(App):
+    @action
+    def look(self):
+        return take_precision()
+
+def check(episode):
+    return episode.answer == take_precision() == 50
+"""
+
+    async def script(caller):
+        return {"response": await observe(caller, "look")}
+
+    (project / "sums.py").write_text(source)
+    with decimal.localcontext():
+        sums = import_file("sums", str(project / "sums.py"))
+    exam = tasks({}, "abcd", apps=[sums.Sums()], check=sums.check)
+    assert (await score(exam, script, concurrency=1)).outcomes == dict.fromkeys(
+        "abcd", ("completed", 1)
+    )
+
+
+async def test_an_app_that_refers_to_itself_is_freed_after_its_trial(score):
+    class Loop(App[Notes]):
+        def reset(self):
+            self.again = self.reset
+            vars(sys).setdefault("loops", weakref.WeakSet()).add(self)
+            return len(sys.loops)
+
+    names = [f"t{number}" for number in range(30)]
+    scored = await score(tasks({}, names, apps=[Loop()]), note_ok, concurrency=1)
+    assert scored.service.starts[-1]["observation"] < len(names)
+
+
+async def test_a_child_that_an_app_forks_never_replies_in_its_place(score):
+    class Forker(App[Notes]):
+        def reset(self):
+            if not (child := os.fork()):
+                sys.exit()
+            os.waitpid(child, 0)
+
+    scored = await score(tasks({}, "a", apps=[Forker()], expected=[]), note_ok)
+    assert scored.outcome == ("completed", 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+async def test_a_job_ends_though_a_process_forked_beside_it_lives_on(score):
+    beside = multiprocessing.get_context("fork").Process(target=time.sleep, args=[10**6])
+
+    async def script(caller):
+        beside.start()
+        return await note_ok(caller)
+
+    try:
+        assert (await score(tasks({}, "a"), script)).outcome == ("completed", 1)
+    finally:
+        beside.kill()
+        beside.join()
+
+
+async def test_a_worker_that_cannot_start_stops_the_job(score, monkeypatch):
+    monkeypatch.setattr(process, "_KEEPER_COMMAND", ["/no/python"])
+    with pytest.raises(InputError, match="A worker process can't start"):
+        await score(tasks({}, "a"), note_ok)
+
+
 async def test_a_check_that_blocks_holds_up_no_other(score, project):
     def check(episode):
-        import time
-
         (project / episode.task.name).touch()
         while not all((project / name).exists() for name in "abcde"):
             time.sleep(0.01)

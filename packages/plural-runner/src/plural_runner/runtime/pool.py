@@ -65,7 +65,10 @@ class Pool:
         self._crew = Crew()
         self._alone = asyncio.Semaphore(_MOST_ALONE)
         self._spreads_at = time.monotonic() + self._gathering_seconds
-        self._first = self._pick(spread=False)
+        try:
+            self._first = self._pick(spread=False)
+        except RuntimeFaultError as fault:
+            raise InputError(str(fault)) from None
 
     async def ready(self) -> None:
         try:

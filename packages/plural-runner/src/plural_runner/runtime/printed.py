@@ -40,6 +40,8 @@ class Printed:
         return text
 
     def __str__(self) -> str:
+        if not (self._data or self._held):
+            return ""
         rest = b"\n" + _SHARED + self._held if self._held else b""
         return (self._data + rest)[-LIMIT_BYTES:].decode(errors="replace").replace("\0", "")
 

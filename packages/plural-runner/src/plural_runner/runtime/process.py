@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from plural.protocol.limits import MIB
 from plural.protocol.signing import KEY_PREFIX
@@ -19,7 +19,7 @@ from plural.protocol.signing import KEY_PREFIX
 WORKER_COMMAND = (sys.executable, "-P", "-u", "-m", "plural_runner.runtime.worker")
 
 _KEEPER_COMMAND = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
-_KEY_NAME = re.compile(r"PLURAL_.*KEY|.*(SIGNING|API)_?KEY", re.IGNORECASE)
+_KEY_NAME = re.compile(r"^PLURAL_.*KEY|(SIGNING|API)_?KEY|(API|AUTH)_?TOKEN", re.IGNORECASE)
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _DEFAULT_MEMORY_MB = 4096
 _DYING_SECONDS = 2
@@ -29,8 +29,8 @@ _PIPE_BYTES = 64 * 1024
 
 class Ending(NamedTuple):
     cause: str
-    # What can have brought it about: a running call, any Trial that it held, or none of them.
-    blame: Literal["call", "any", "none"] = "call"
+    # No Trial can have brought it about, as when a machine is lost.
+    from_outside: bool = False
 
 
 class Listener(Protocol):
@@ -60,7 +60,7 @@ def worker_environment(
     """Leave out the Agents' *secrets* and anything else that looks like a signing or API key."""
 
     def is_key(name: str, value: str) -> bool:
-        return bool(_KEY_NAME.fullmatch(name)) or value.lstrip().startswith(KEY_PREFIX)
+        return bool(_KEY_NAME.search(name)) or KEY_PREFIX in value
 
     return {
         name: value
@@ -103,7 +103,8 @@ class LocalProcess(asyncio.Protocol):
         self._unsent = b""
         self._hung_up = False
         self._socket, theirs = socket.socketpair()
-        with theirs:
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._socket.close)
             number = str(theirs.fileno())
             self._keeper = subprocess.Popen(
                 [
@@ -124,6 +125,7 @@ class LocalProcess(asyncio.Protocol):
                 start_new_session=True,
                 bufsize=0,
             )
+            on_failure.pop_all()
         self._output = cast(socket.SocketIO, self._keeper.stderr)
         os.set_blocking(self._output.fileno(), False)
         self._loop.add_reader(self._output, self._read_output)
@@ -156,7 +158,9 @@ class LocalProcess(asyncio.Protocol):
         if self._hung_up:
             # It is dying, and killing it would hide why.
             await asyncio.wait([reading], timeout=_DYING_SECONDS)
-        keeper.stdin.close()
+        # Closing isn't enough, as a process that was forked from this one holds the pipe too.
+        with keeper.stdin, contextlib.suppress(BrokenPipeError):
+            keeper.stdin.write(b"end")
         status = (await reading).decode()
         await asyncio.to_thread(keeper.wait)
         self._read_output()
@@ -168,7 +172,7 @@ class LocalProcess(asyncio.Protocol):
     def _ending(self, status: str) -> Ending:
         if status == "memory":
             limit = f"its limit of {self._memory_mb:,} MB (the Runtime's memory_mb)"
-            return Ending(f"the worker process used more memory than {limit}", "any")
+            return Ending(f"the worker process used more memory than {limit}")
         if not status:
             return Ending("the worker process stopped answering")
         # bubblewrap reports a signal as a shell does.

@@ -1,7 +1,8 @@
 """The Job's end of one worker: make calls, time them, and decide whose fault a failure is.
 
 A call is blamed only where no other Trial can have caused its failure. Otherwise it is a suspect,
-and runs again in a worker of its own.
+and runs again in a worker of its own. That goes for every call that is running when a shared worker
+dies, even the only one: a thread that another Trial left behind may have killed it.
 """
 
 import asyncio
@@ -16,13 +17,12 @@ from plural.protocol.text import shorten
 from plural_runner.runtime.interface import Blob, DisplacedError, RuntimeFaultError
 from plural_runner.runtime.printed import Logs
 from plural_runner.runtime.process import Ending, Listener, Process
+from plural_runner.runtime.worker import wire
 
 _LOAD_SECONDS = 600
 _WATCH_SECONDS = 0.1
 # A worker that can't answer a ping in this time has a call that holds the interpreter's lock.
 _STALL_SECONDS = 2
-# A worker that uses more processor time than this between pings is computing, not just waiting.
-_IDLE_SECONDS = 0.001
 _BLOBS_KEPT = 8
 _FAULT_CHARS = 4000
 
@@ -48,15 +48,14 @@ class Worker:
     ) -> None:
         self._loop, self._exclusive = asyncio.get_running_loop(), exclusive
         self._outbox: list[bytes] = []
-        self._partial = bytearray()
+        self._splitter = wire.Splitter()
         self._numbers = itertools.count(1)
         self._calls: dict[int, _Call] = {}
         self._blobs: dict[str, None] = {}
         # The number of the ping that is out, and when it was sent.
         self._ping: tuple[int, float] | None = None
-        # When the last answered ping was sent, and the processor time used by then.
-        self._answered_ping_at = self._processor_seconds = 0.0
-        self._last_computed_at = 0.0
+        # When the last answered ping was sent.
+        self._answered_ping_at = 0.0
         self._ending: Ending | None = None
         self.logs = Logs(log)
         # The Trials and checks that depend on this worker.
@@ -100,12 +99,12 @@ class Worker:
             return result
         if blob:
             self._share(blob)
-        self._send([number, op, key, payload, blob and blob.digest])
+        self._send((number, op, key, payload, blob and blob.digest))
         self._calls[number] = call
         return result
 
     def tell(self, op: str, key: int, payload: Any = None) -> None:
-        self._send([0, op, key, payload, None])
+        self._send((0, op, key, payload, None))
 
     def leave(self) -> None:
         self.users -= 1
@@ -123,7 +122,7 @@ class Worker:
         try:
             ending = await self.process.end()
         except Exception as error:
-            ending = Ending(f"the worker process was lost ({error!r})", "none")
+            ending = Ending(f"the worker process was lost ({error!r})", from_outside=True)
         self._ending = Ending(cause) if cause else ending
         for call in self._calls.values():
             self._lose(call, was_running=True)
@@ -132,11 +131,10 @@ class Worker:
 
     def _lose(self, call: _Call, *, was_running: bool) -> None:
         assert self._ending
-        cause, blame = self._ending
-        only_call = was_running and len(self._calls) == 1 and not self.retired
-        if blame == "none":
+        cause, from_outside = self._ending
+        if from_outside:
             _fail(call, DisplacedError(cause, suspect=False))
-        elif self._exclusive or (only_call and (blame == "call" or not call.key)):
+        elif self._exclusive or call.result is self.loaded:
             _fail(call, RuntimeFaultError(f"{call.what} failed: {cause}."))
         else:
             _fail(call, DisplacedError(cause, suspect=was_running))
@@ -155,7 +153,7 @@ class Worker:
             del self._blobs[oldest]
             self.tell("forget", 0, oldest)
 
-    def _send(self, message: list[Any]) -> None:
+    def _send(self, message: tuple[Any, ...]) -> None:
         self._outbox.append(jsontext.dumps(message))
         if len(self._outbox) == 1:
             self._loop.call_soon(self._flush)
@@ -163,7 +161,7 @@ class Worker:
     def _flush(self) -> None:
         lines, self._outbox = self._outbox, []
         if lines and not self.lost:
-            self.process.write(b"\n".join(lines) + b"\n")
+            self.process.write(wire.joined(lines))
 
     def _watch(self) -> None:
         self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch)
@@ -179,7 +177,7 @@ class Worker:
                 return self.end(f"a call {late} and froze its worker")
         if self._ping is None and self.loaded.done() and self.busy_for() > _WATCH_SECONDS:
             self._ping = next(self._numbers), now
-            self._send([self._ping[0], "ping", 0, None, None])
+            self._send((self._ping[0], "ping", 0, None, None))
         elif not self.loaded.done() and self.busy_for() > _LOAD_SECONDS:
             self.end(f"the worker process wasn't ready after {_LOAD_SECONDS} s")
 
@@ -188,8 +186,8 @@ class Worker:
         call = self._calls.pop(number)
         has_rival = self.retired or self.busy_for() > call.seconds / 2
         self.retired = True
-        was_computing = self._last_computed_at > call.started + call.seconds / 2
-        if has_rival and was_computing and not self._exclusive:
+        # It may have waited for the processor, or for a lock that the rival holds.
+        if has_rival and not self._exclusive:
             _fail(call, DisplacedError(f"a call {late} beside another long one", suspect=True))
         else:
             _fail(call, RuntimeFaultError(f"{call.what} {late}."))
@@ -201,22 +199,14 @@ class Worker:
     def received(self, data: bytes) -> None:
         if self.lost:
             return
-        self._partial += data
         try:
-            self._admit(len(self._partial))
-            if b"\n" in data:
-                *lines, rest = bytes(self._partial).split(b"\n")
-                self._partial = bytearray(rest)
-                for line in lines:
-                    self._take(*self._parse(line))
+            for reply in self._parse(self._splitter.feed(data)):
+                self._take(*reply)
         except (InputError, ValueError, TypeError, OverflowError):
             self.end("the worker process sent something that isn't a reply")
 
-    def _admit(self, size: int) -> None:
-        """Raise `ValueError` to refuse a reply that has grown to *size*."""
-
-    def _parse(self, line: bytes) -> Any:
-        return jsontext.loads(line)
+    def _parse(self, replies: bytes) -> Any:
+        return jsontext.loads(replies)
 
     def _take(self, number: int, value: Any, fault: str | None) -> None:
         if call := self._calls.pop(number, None):
@@ -227,9 +217,7 @@ class Worker:
             elif not call.result.done():
                 call.result.set_result(value)
         elif self._ping and number == self._ping[0]:
-            if value - self._processor_seconds > _IDLE_SECONDS:
-                self._last_computed_at = self._ping[1]
-            self._answered_ping_at, self._processor_seconds, self._ping = self._ping[1], value, None
+            self._answered_ping_at, self._ping = self._ping[1], None
         elif not self.retired:
             raise ValueError("Nothing asked for this reply.")
 

@@ -47,7 +47,7 @@ class RemoteProcess:
     async def end(self) -> Ending:
         self._relaying.cancel()
         if self._is_running:
-            self._ending = Ending(_LOST, "none")
+            self._ending = Ending(_LOST, from_outside=True)
             with contextlib.suppress(RayError, TimeoutError):
                 async with asyncio.timeout(_ENDING_SECONDS):
                     self._ending, printed = await self._actor.end.remote()
@@ -67,7 +67,8 @@ class RemoteProcess:
             self._listener.closed()
         except* RayError as failures:
             why = str(failures.exceptions[0]).strip().splitlines()[-1]
-            self._ending = Ending(_LOST if self._is_running else f"{_LOST} ({why})", "none")
+            cause = _LOST if self._is_running else f"{_LOST} ({why})"
+            self._ending = Ending(cause, from_outside=True)
             self._is_running = False
             self._listener.closed()
 

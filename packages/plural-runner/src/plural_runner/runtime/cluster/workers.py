@@ -46,14 +46,20 @@ class Cluster(Pool):
         secrets: Collection[str],
         log: Path | None,
     ) -> None:
-        project, load = bundle.pack(program, project_root())
+        try:
+            project, load = bundle.pack(program, project_root())
+        except OSError as error:
+            raise InputError(
+                f"The project can't be sent to the Ray cluster: {error}. "
+                "Make that readable, or move it out of the project."
+            ) from None
         self._needs = {"CPU": runtime.cpus or 1, "memory": (runtime.memory_mb or 0) * MIB}
         self._join_cluster(runtime.address)
         try:
             self._start_with = ray.put(project), passed, list(secrets), runtime.memory_mb
             self._relay: Any = ray.remote(Relay)
             super().__init__(self._launch_actor, load, size=sum(self._room().values()), log=log)
-        except RuntimeFaultError as fault:
+        except (InputError, RuntimeFaultError) as fault:
             self._leave_cluster()
             raise InputError(str(fault)) from None
 

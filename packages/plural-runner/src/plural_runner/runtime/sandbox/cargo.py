@@ -39,7 +39,8 @@ class Grading:
         self._tasks_by_key = {values.encode(key): task for task, key in program.keys.items()}
         self._checks = {id(part): part for check in program.checks for part in _parts(check)}
         modules = {getattr(part, "__module__", None) or "" for part in self._checks.values()}
-        # An installed package that holds a check is treated as the team's own code.
+        modules.update(name for name, each in list(sys.modules.items()) if _makes_tasks(each))
+        # An installed package that holds a check or a Task is treated as the team's own code.
         self.packages = {
             module.partition(".")[0]
             for module in modules
@@ -70,6 +71,11 @@ class Grading:
             if task:
                 return f'{name}, which holds the answer key of Task "{task}"'
         return None
+
+
+def _makes_tasks(module: Any) -> bool:
+    held = list(vars(module).values()) if type(module) is ModuleType else ()
+    return any(value is Task or type(value) in (Task, Benchmark) for value in held)
 
 
 def _parts(check: Any) -> Iterator[Any]:

@@ -110,16 +110,16 @@ class Sandboxes:
 
 
 class _Untrusted(Worker):
-    def _admit(self, size: int) -> None:
-        if size > _REPLY_BYTES:
+    def _parse(self, replies: bytes) -> Any:
+        if len(self._splitter.unfinished) > _REPLY_BYTES:
             raise ValueError("The reply is too long.")
-
-    def _parse(self, line: bytes) -> Any:
-        reply = jsontext.parse(line, what="It", limit=_REPLY_BYTES, nesting=limits.NESTING + 2)
-        match reply:
-            case [int(), _, None | str()]:
-                return reply
-        raise ValueError("That isn't a reply.")
+        found = jsontext.parse(replies, what="It", limit=_REPLY_BYTES, nesting=limits.NESTING + 3)
+        for reply in found:
+            match reply:
+                case [int(), _, None | str()]:
+                    continue
+            raise ValueError("That isn't a reply.")
+        return found
 
 
 class SandboxHost(WorkerHost):

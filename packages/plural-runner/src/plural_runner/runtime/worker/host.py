@@ -1,7 +1,8 @@
 """The App host: one Trial's own Apps and their State."""
 
-from collections.abc import MutableMapping, MutableSequence, MutableSet
+from collections.abc import Iterator, MutableMapping, MutableSequence, MutableSet
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 from typing import Any
 
@@ -113,7 +114,8 @@ def _is_data(value: Any) -> bool:
     """A library's client, or an object of the team's that can't be copied, stays shared."""
     if isinstance(value, MutableSequence | MutableMapping | MutableSet):
         return True
-    if not isinstance(value, tuple | SimpleNamespace) and (
+    is_plain = isinstance(value, tuple | SimpleNamespace | Iterator | Random)
+    if not (is_plain or hasattr(type(value), "__array__")) and (
         callable(value) or hasattr(value, "__get__") or not is_theirs(type(value).__module__)
     ):
         return False

@@ -1,11 +1,24 @@
-"""Reused threads. A Trial keeps one to itself, so it may block and use thread-bound objects."""
+"""Reused threads. A Trial keeps one to itself, so it may block and use thread-bound objects.
+
+Waking them all at once only makes them queue for the interpreter's lock, at twice the cost. So
+they run as a relay: each wakes the next when its work is done, and the last one says so. Work that
+blocks stops the relay, so whoever starts one must `hurry` if it isn't over a moment later.
+"""
 
 import collections
+import contextlib
+import gc
+import math
 import queue
 import threading
+import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from inspect import isawaitable
 from typing import Any
+
+# Looking for what ended Trials left in reference cycles gets only this share of the time.
+_COLLECTING_SHARE = 0.01
 
 _this_thread = threading.local()
 
@@ -13,66 +26,67 @@ Work = Callable[[], object]
 
 
 class Lane:
-    def __init__(self, idle: list["Lane"]) -> None:
-        self._idle = idle
-        self._work: queue.SimpleQueue[Work] = queue.SimpleQueue()
-        self.put = self._work.put
-        threading.Thread(target=self._run, daemon=True).start()
+    def __init__(self, pass_on: Callable[[], None]) -> None:
+        self.work: collections.deque[Work] = collections.deque()
+        self.bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        threading.Thread(target=self._run, args=(pass_on,), daemon=True).start()
 
-    def _run(self) -> None:
+    def _run(self, pass_on: Callable[[], None]) -> None:
         while True:
-            self._work.get()()
-
-    def give_back(self) -> None:
-        """Offer this lane again once its work is done. One that is stuck never comes back."""
-        self.put(self._rest)
-
-    def _rest(self) -> None:
-        _close_event_loop()
-        self._idle.append(self)
+            self.bell.get()
+            self.work.popleft()()
+            pass_on()
 
 
 class Lanes:
-    def __init__(self) -> None:
+    def __init__(self, on_done: Callable[[], None]) -> None:
+        self._on_done = on_done
         self._idle: list[Lane] = []
-        self._waiting: collections.deque[Work] = collections.deque()
-        # Held from when a lane is called to the waiting work until it arrives.
-        self._called = threading.Lock()
+        self._collect_at = 0.0
+        # A lane, once for each piece of its own work, or work for any lane.
+        self.waiting: collections.deque[Lane | Work] = collections.deque()
 
     def take(self) -> Lane:
         try:
             return self._idle.pop()
         except IndexError:
-            return Lane(self._idle)
+            return Lane(self.pass_on)
 
-    def run_soon(self, work: Work) -> None:
-        """Run *work* on any lane. One lane gets through much quick work; slow work gets more."""
-        self._waiting.append(work)
-        self._call_a_lane()
+    def put(self, lane: Lane, work: Work) -> None:
+        lane.work.append(work)
+        self.waiting.append(lane)
 
-    def _call_a_lane(self) -> None:
-        if self._waiting and self._called.acquire(blocking=False):
+    def give_back(self, lane: Lane, last: Work) -> None:
+        """Offer *lane* again after its *last* work. One that is stuck never comes back."""
+        self.put(lane, partial(self._finish, lane, last))
+
+    def pass_on(self) -> None:
+        try:
+            first = self.waiting.popleft()
+        except IndexError:
+            return self._on_done()
+        if not isinstance(lane := first, Lane):
+            # Mostly the lane that is calling, so quick work needs no other thread.
             lane = self.take()
-            lane.put(self._work_through)
-            lane.give_back()
+            lane.work.append(partial(self._finish, lane, first))
+        lane.bell.put(None)
 
-    def _work_through(self) -> None:
-        self._called.release()
-        while True:
-            try:
-                work = self._waiting.popleft()
-            except IndexError:
-                return
-            # In case this piece blocks.
-            self._call_a_lane()
-            work()
-            _close_event_loop()
+    def hurry(self) -> None:
+        """Start all that is waiting."""
+        for _ in range(len(self.waiting) + 1):
+            self.pass_on()
 
-
-def _close_event_loop() -> None:
-    """Tasks that one Trial left running must not run during the next."""
-    if runner := vars(_this_thread).pop("runner", None):
-        runner.close()
+    def _finish(self, lane: Lane, last: Work) -> None:
+        last()
+        # Tasks that one Trial left running must not run during the next.
+        if runner := vars(_this_thread).pop("runner", None):
+            with contextlib.suppress(BaseException):
+                runner.close()
+        if time.monotonic() > self._collect_at:
+            self._collect_at, began = math.inf, time.thread_time()
+            gc.collect()
+            self._collect_at = time.monotonic() + (time.thread_time() - began) / _COLLECTING_SHARE
+        self._idle.append(lane)
 
 
 def settled(result: Awaitable[Any] | Any) -> Any:
