@@ -215,3 +215,11 @@ def test_the_hash_is_the_same_in_another_process_and_python(digest, project, pyt
         text=True,
     )
     assert done.stdout.strip() == digest(), done.stderr
+
+
+def test_long_chain_of_objects_is_hashed_to_its_end(hashes):
+    code = "class Room: ...\nvalue = 'EDIT'\n"
+    code += "for _ in range(500): room = Room(); room.next, value = value, room"
+    assert hashes(code, "value") != hashes(code.replace("EDIT", "edited"), "value")
+    with pytest.raises(plural.InputError, match="linked over 10,000 deep"):
+        hashes(code.replace("500", "5000"), "value")

@@ -6,14 +6,27 @@ there lacks part of the circle. Only the digest of the value by which it was ent
 """
 
 import hashlib
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
+
+from plural.protocol.errors import InputError
+
+_DEEPEST = 10_000
+
+
+class Within(NamedTuple):
+    """A part that counts by its own digest."""
+
+    value: Any
+
+
+Parts = Iterator[str | Within]
 
 
 class Digests:
     """Everything here is by id. Circles are found as in Tarjan's algorithm."""
 
-    def __init__(self, parts: Callable[[Any], Iterable[str]]) -> None:
+    def __init__(self, parts: Callable[[Any], Parts]) -> None:
         self._parts = parts
         # Held so that their ids stay taken.
         self._values: list[Any] = []
@@ -25,26 +38,42 @@ class Digests:
         self._entered: list[int] = []
 
     def of(self, value: Any) -> str:
+        """Keeps its own stack, since a map of linked rooms goes deeper than Python's."""
+        stack: list[Generator[Any, Any, str]] = [self._read(value)]
+        digest: Any = None
+        while len(stack) <= _DEEPEST:
+            try:
+                stack.append(self._read(stack[-1].send(digest)))
+                digest = None
+            except StopIteration as done:
+                stack.pop()
+                if not stack:
+                    return str(done.value)
+                digest = done.value
+        raise InputError(
+            f"A {type(value).__name__} holds values that are linked over {_DEEPEST:,} deep. "
+            "Keep them in a dict, and link them by key."
+        )
+
+    def _read(self, value: Any) -> Generator[Any, str, str]:
+        """Yield each value within, to be sent its digest."""
         if value is None or type(value) in (str, int, float, bool, bytes):
             return repr(value)
-        key = id(value)
+        key, position, reached_before = id(value), len(self._open), self._earliest_reached
         if key in self._open:
-            position, digest = self._open[key]
-            self._earliest_reached = min(self._earliest_reached, position)
-            return digest
+            self._earliest_reached = min(reached_before, self._open[key][0])
+            return self._open[key][1]
         circle = self._circle_of.get(key, key)
         if key in self._whole and circle not in self._entered:
             return self._whole[key]
-        return self._read(value, circle)
-
-    def _read(self, value: Any, circle: int) -> str:
-        key, position, reached_before = id(value), len(self._open), self._earliest_reached
         self._values.append(value)
         self._open[key], self._earliest_reached = (position, "itself"), position
         self._entered.append(circle)
-        text = "\0".join(self._parts(value)).encode(errors="backslashreplace")
+        texts = []
+        for part in self._parts(value):
+            texts.append((yield part.value) if isinstance(part, Within) else part)
         self._entered.pop()
-        digest = hashlib.sha256(text).hexdigest()
+        digest = hashlib.sha256("\0".join(texts).encode(errors="backslashreplace")).hexdigest()
         self._open[key] = position, digest
         if self._earliest_reached == position:
             self._whole[key] = digest

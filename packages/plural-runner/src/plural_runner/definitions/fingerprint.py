@@ -17,7 +17,7 @@ import marshal
 import os
 import re
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
@@ -30,7 +30,7 @@ from types import (
 from typing import Any, get_args, get_origin
 
 from plural_runner.definitions.code import is_theirs, names_in, their_source
-from plural_runner.definitions.digests import Digests
+from plural_runner.definitions.digests import Digests, Parts, Within
 from plural_runner.definitions.root import project_root
 
 # How arrays and tables give up their contents.
@@ -61,11 +61,11 @@ class Fingerprints:
         self._sources: dict[CodeType, str] = {}
         self._syntax: dict[str, dict[int, list[ast.AST]]] = {}
 
-    def _parts(self, value: Any) -> Iterator[str]:
+    def _parts(self, value: Any) -> Parts:
         if isinstance(value, FunctionType | type) and not is_theirs(value.__module__):
             yield value.__qualname__
             if hasattr(value, "__wrapped__"):
-                yield self.of(value.__wrapped__)
+                yield Within(value.__wrapped__)
         elif isinstance(value, FunctionType):
             yield from self._function(value)
         elif isinstance(value, type):
@@ -73,7 +73,7 @@ class Fingerprints:
         elif isinstance(value, ModuleType):
             yield value.__name__
             if is_theirs(value.__name__):
-                yield self.of(_attributes(value))
+                yield Within(_attributes(value))
         elif value is os.environ:
             yield "the machine's variables, which are no part of an exam"
         elif isinstance(value, dict | list | tuple):
@@ -82,54 +82,52 @@ class Fingerprints:
                 marshal.dumps(value)
                 yield json.dumps(value)
             except (TypeError, ValueError):
-                yield self.of(type(value))
-                yield from map(self.of, value.items() if isinstance(value, dict) else value)
+                yield Within(type(value))
+                yield from map(Within, value.items() if isinstance(value, dict) else value)
         elif isinstance(value, set | frozenset):
             yield from sorted(map(self.of, value))
         else:
             yield from self._instance(value)
 
-    def _instance(self, value: Any) -> Iterator[str]:
+    def _instance(self, value: Any) -> Parts:
         kind = type(value)
-        yield self.of(kind)
+        yield Within(kind)
         if isinstance(value, PurePath):
             yield str(value.relative_to(self._root) if value.is_relative_to(self._root) else value)
         elif held := next((_HELD_IN[owner] for owner in kind.__mro__ if owner in _HELD_IN), None):
-            yield self.of(tuple(getattr(value, name) for name in held))
+            yield Within(tuple(getattr(value, name) for name in held))
         elif isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType):
-            yield self.of((value.__name__, value.__self__))
+            yield Within((value.__name__, value.__self__))
         elif isinstance(value, str | int | float):
             yield json.dumps(value)
         elif kind.__name__ == "Field" and kind.__module__ == "dataclasses":
-            yield self.of((value.default, value.default_factory, value.type))
+            yield Within((value.default, value.default_factory, value.type))
         elif hasattr(value, "__wrapped__"):
-            yield self.of(value.__wrapped__)
+            yield Within(value.__wrapped__)
         elif get_args(value):
-            yield self.of((getattr(get_origin(value), "__name__", None), get_args(value)))
+            yield Within((getattr(get_origin(value), "__name__", None), get_args(value)))
         elif hasattr(kind, "__attrs_attrs__"):
             hashed = [f.name for f in kind.__attrs_attrs__ if f.metadata.get("hashed", True)]
-            yield self.of({name: getattr(value, name) for name in hashed})
+            yield Within({name: getattr(value, name) for name in hashed})
         elif is_theirs(kind.__module__) or kind.__module__ == "types":
             slots = [getattr(value, name, None) for name in _slots(kind)]
-            yield self.of((getattr(value, "__dict__", None), slots))
+            yield Within((getattr(value, "__dict__", None), slots))
         elif isinstance(value, Mapping | collections.deque):
-            yield self.of(dict(value) if isinstance(value, Mapping) else list(value))
+            yield Within(dict(value) if isinstance(value, Mapping) else list(value))
         elif method := next((name for name in _AS_DATA if hasattr(kind, name)), None):
-            yield self.of(getattr(value, method)())
+            yield Within(getattr(value, method)())
         elif kind.__module__ in _VALUE_MODULES and " at 0x" not in repr(value):
             yield repr(value)
 
-    def _class(self, kind: type) -> Iterator[str]:
+    def _class(self, kind: type) -> Parts:
         yield kind.__name__
-        yield from map(self.of, vars(kind).get("__orig_bases__", kind.__bases__))
-        yield self.of(getattr(kind, "__dataclass_fields__", None))
+        yield from map(Within, vars(kind).get("__orig_bases__", kind.__bases__))
+        yield Within(getattr(kind, "__dataclass_fields__", None))
         yield " ".join(inspect.get_annotations(kind))
-        yield self.of(
-            [*inspect.get_annotations(kind).values(), getattr(kind, "_field_defaults", 0)]
-        )
+        yield Within([*inspect.get_annotations(kind).values(), getattr(kind, "_field_defaults", 0)])
         for field in _library_fields(kind):
             default = getattr(field.default, "factory", field.default)
-            yield self.of([default, *(getattr(field, name, None) for name in _FIELD_CODE)])
+            yield Within([default, *(getattr(field, name, None) for name in _FIELD_CODE)])
         for name, member in sorted(vars(kind).items()):
             if self._is_written(name, member):
                 yield f"{name} {self.of(member)}"
@@ -145,15 +143,15 @@ class Fingerprints:
             and not _GENERATED.match(function.__code__.co_filename)
         )
 
-    def _function(self, function: FunctionType) -> Iterator[str]:
+    def _function(self, function: FunctionType) -> Parts:
         code = function.__code__
         yield self._source(code)
-        yield self.of((function.__defaults__, function.__kwdefaults__))
+        yield Within((function.__defaults__, function.__kwdefaults__))
         hints = function.__annotations__.items()
-        yield self.of([hint for name, hint in hints if name != "return"])
+        yield Within([hint for name, hint in hints if name != "return"])
         # An action's name says nothing new unless it differs from the method's.
         if (added := _attributes(function)) and added != {"action_name": function.__name__}:
-            yield self.of(added)
+            yield Within(added)
         names = names_in(code)
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):
@@ -167,10 +165,10 @@ class Fingerprints:
                 with contextlib.suppress(SyntaxError, ValueError):
                     yield _spelled(ast.parse(source.read_bytes()))
 
-    def _reached(self, value: Any, attributes: list[str], seen: set[str]) -> Iterator[str]:
+    def _reached(self, value: Any, attributes: list[str], seen: set[str]) -> Parts:
         """Of one of the team's modules, count only the attributes that the function names."""
         if not isinstance(value, ModuleType):
-            yield self.of(value)
+            yield Within(value)
         elif is_theirs(value.__name__) and value.__name__ not in seen:
             for name in attributes:
                 if name in vars(value):
