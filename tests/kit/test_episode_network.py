@@ -1,5 +1,6 @@
 """`Episode` on a bad network, against a server that misbehaves as a Job never would."""
 
+import asyncio
 import http.server
 import json
 import os
@@ -18,6 +19,7 @@ from plural.external import Episode, EpisodeError, JobUnreachableError
 from plural.protocol import codec, messages
 from plural.protocol.errors import InputError
 from plural_external.episode import http_link
+from plural_external.http import request
 from tests.support.serving import start_message
 
 FILE = random.Random(1).randbytes(1_000_000)
@@ -108,6 +110,31 @@ def test_episodes_share_one_connection(server):
         episode = episode_of(job)
         assert (episode.act("look"), episode.read("a.bin")) == ("ok", FILE)
     assert len({seen.client for seen in job.seen}) == 1
+
+
+def get_at_once(job, count, monkeypatch, *, on_arrival=lambda: None):
+    """Send *count* requests together, with two turns between them."""
+    monkeypatch.setattr("plural_external.http.TURNS", 2)
+    monkeypatch.setattr(Handler, "do_GET", lambda handler: (on_arrival(), handler.respond(b"")))
+
+    async def get():
+        async with await request("GET", job.url) as response:
+            return response.status
+
+    async def get_all():
+        return await asyncio.gather(*(get() for _ in range(count)))
+
+    assert asyncio.run(get_all()) == [200] * count
+
+
+def test_burst_of_calls_shares_a_few_connections(server, monkeypatch):
+    monkeypatch.setattr("plural_external.http.TURN_SECONDS", 600)
+    get_at_once(job := server(), 40, monkeypatch)
+    assert len({seen.client for seen in job.seen}) <= 2
+
+
+def test_slow_calls_hold_up_no_others(server, monkeypatch):
+    get_at_once(server(), 5, monkeypatch, on_arrival=threading.Barrier(5, timeout=60).wait)
 
 
 def test_action_that_gets_no_reply_is_resent_under_the_same_key(server):

@@ -22,10 +22,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 CONNECT_SECONDS = 10
+# Requests take turns, since thousands at once would each open a connection and keep the garbage
+# collector busy. A turn is short, so that slow requests can't hold up the others.
+TURNS = 64
+TURN_SECONDS = 0.1
 
 # A loop holds its tasks only weakly.
 _tasks: set[asyncio.Task[None]] = set()
-_pools: dict[asyncio.AbstractEventLoop, "tuple[aiohttp.ClientSession, object]"] = {}
+_pools: dict[
+    asyncio.AbstractEventLoop, "tuple[aiohttp.ClientSession, asyncio.Semaphore, object]"
+] = {}
 
 
 class _Background:
@@ -114,17 +120,32 @@ async def request(
     loop = asyncio.get_running_loop()
     if loop not in _pools:
         pool = _pool(loop)
-        _pools[loop] = (await anext(pool), pool)
-    return await _pools[loop][0].request(
-        method,
-        URL(url, encoded=url.isascii()),
-        data=body,
-        headers=headers,
-        allow_redirects=False,
-        ssl=tls or True,
-        proxy=proxy_for(url),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence_seconds),
-    )
+        _pools[loop] = (await anext(pool), asyncio.Semaphore(TURNS), pool)
+    session, turns, _ = _pools[loop]
+    await turns.acquire()
+    has_turn = True
+
+    def end_turn() -> None:
+        nonlocal has_turn
+        if has_turn:
+            has_turn = False
+            turns.release()
+
+    timer = loop.call_later(TURN_SECONDS, end_turn)
+    try:
+        return await session.request(
+            method,
+            URL(url, encoded=url.isascii()),
+            data=body,
+            headers=headers,
+            allow_redirects=False,
+            ssl=tls or True,
+            proxy=proxy_for(url),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence_seconds),
+        )
+    finally:
+        timer.cancel()
+        end_turn()
 
 
 async def _pool(loop: asyncio.AbstractEventLoop) -> "AsyncIterator[aiohttp.ClientSession]":
