@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import functools
 import gc
 import json
+import queue
 import threading
 import weakref
 
@@ -16,8 +18,10 @@ from plural.protocol import atif, channel, codec, limits, messages, signing
 from plural.protocol.errors import InputError
 from plural_external.serving import service
 from plural_external.tracing import document
+from plural_external.tracing.run import current_run
 from tests.support.processes import wait_until
 from tests.support.serving import KEY, dialled, post, served, signed, start_message
+from tests.support.tracing import facts
 
 PING = codec.encode(messages.Ping())
 CONFIG = """
@@ -326,3 +330,75 @@ def test_log_of_an_episode_is_freed_as_it_ends_without_the_collector(patient):
             wait_until(lambda: logs[0]() is None)
     finally:
         gc.enable()
+
+
+async def reply(line, request, body=None):
+    head = {"op": "reply", "id": request["id"], "status": 200}
+    await line.socket.send_bytes(channel.pack(head, json.dumps(body).encode()))
+
+
+async def reply_to(line, op, body=None):
+    """Answer the service's next request, which must be an *op*, and return what it sent."""
+    while (parcel := await line.next())[0]["op"] == "reply":
+        pass
+    assert parcel[0]["op"] == op, parcel
+    await reply(line, parcel[0], body)
+    return parcel[1]
+
+
+@pytest.mark.parametrize(
+    "run_it", [asyncio.run, lambda coroutine: coroutine], ids=["runs", "passes"]
+)
+async def test_plain_wrapper_may_run_async_work_itself_or_hand_it_back(patient, run_it):
+    loops = []
+
+    async def work(episode, run):
+        loops.append(asyncio.get_running_loop())
+        return [await episode.act("look"), current_run() is run]
+
+    @functools.wraps(work)
+    def wrapper(episode, run):
+        return run_it(work(episode, run))
+
+    with served(serve.app(wrapper)) as url:
+        async with dialled(url) as line:
+            await line.start(1)
+            await reply_to(line, "act", {"observation": "seen", "done": False})
+            await reply_to(line, "trace")
+            assert await reply_to(line, "finish") == {"response": ["seen", True]}
+            assert loops[0].is_closed() == (run_it is asyncio.run)
+
+
+async def test_stalled_job_is_sent_one_in_progress_trace_at_a_time(collector, patient):
+    written = queue.SimpleQueue()
+
+    def work(episode, run):
+        send = run.recording.send
+        run.recording.send = lambda trace: written.put(send(trace))
+        for number in range(3):
+            run.tool("t", result=number)
+            written.get()
+        episode.act("wait")
+        written.get()
+
+    with served(serve.app(work, tracer=collector.tracer(flush="steps:1"))) as url:
+        async with dialled(url) as line:
+            await line.start(1)
+            (trace, first), (act, _) = await line.next(), await line.next()
+            assert (trace["op"], act["op"]) == ("trace", "act")
+            await reply(line, trace)
+            await reply(line, act, {"observation": "over", "done": False})
+            second, final = await reply_to(line, "trace"), await reply_to(line, "trace")
+            await reply_to(line, "finish")
+    assert [(len(one["steps"]), facts(one)["status"]) for one in (first, second, final)] == [
+        (2, "in_progress"),
+        (5, "in_progress"),
+        (5, "completed"),
+    ]
+
+
+def test_trace_that_cannot_be_encoded_never_costs_the_answer(patient, monkeypatch, caplog):
+    monkeypatch.setattr(document, "encode", lambda recording: 1 / 0)
+    with served(serve.app(shout)) as url:
+        assert post(url, start_message("hi")).body == {"response": "HI"}
+    assert "the trace wasn't kept. It couldn't be encoded (ZeroDivisionError)" in caplog.text

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from plural_external.tracing import upload, writer
+from plural_external.tracing import document, upload, writer
 from tests.support.processes import free_port, wait_until
-from tests.support.tracing import API_KEY, facts, said
+from tests.support.tracing import API_KEY, episode_run, facts, said, valid
 
 
 @pytest.fixture
@@ -169,3 +169,42 @@ tracer().run("parent").finish()
     inputs = sorted(said(trace)[0][1] for trace in collector.traces)
     assert inputs == ["forked", "parent", "queued", "warm", "worker"]
     assert len({trace["trajectory_id"] for trace in collector.traces}) == 5
+
+
+@pytest.fixture
+def unencodable(monkeypatch):
+    """The trace of a run that has this tag can't be encoded."""
+    encode, tags = document.encode, {"encodable": "no"}
+
+    def failing(recording):
+        if recording.tags == tags:
+            raise MemoryError("private words")
+        return encode(recording)
+
+    monkeypatch.setattr(document, "encode", failing)
+    return tags
+
+
+def test_trace_that_cannot_be_encoded_is_counted_and_stops_no_other(collector, unencodable, caplog):
+    tracer = collector.tracer()
+    tracer.run("alone", tags=unencodable).finish()
+    assert not tracer.flush(60)
+    for words in ("before", "among others", "after"):
+        tracer.run(words, tags=unencodable if " " in words else None).finish()
+    assert not tracer.flush(60)
+    assert [said(trace)[0][1] for trace in collector.traces] == ["before", "after"]
+    assert tracer.dropped == 2
+    assert "couldn't be encoded (MemoryError)" in caplog.text and "private" not in caplog.text
+
+
+def test_in_progress_trace_that_cannot_be_encoded_stops_no_later_one(
+    collector, unencodable, caplog
+):
+    tracer, sent = collector.tracer(flush="steps:1"), []
+    broken, sound = (episode_run(tracer, send=sent.append) for _ in range(2))
+    broken.recording.tags = unencodable
+    broken.tool("t")
+    sound.tool("t")
+    wait_until(lambda: sent)
+    assert [valid(trace)["trajectory_id"] for trace in sent] == [sound.id]
+    assert "in-progress trace (MemoryError)" in caplog.text and "private" not in caplog.text

@@ -8,7 +8,7 @@ import functools
 import inspect
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from plural.protocol import messages, signing
@@ -51,6 +51,8 @@ class Service:
         _check_settings(work, concurrency, shutdown_seconds)
         self._work: Callable[[Any, Run], Any] = work
         self._is_async = _is_async(work)
+        # A plain wrapper may hand back the coroutine, or block on it with `asyncio.run`.
+        self._wraps_async = _is_async(inspect.unwrap(work))
         self._tracer = tracer
         self._concurrency = concurrency
         self._shutdown_seconds = shutdown_seconds
@@ -147,10 +149,14 @@ class Service:
     async def _attempt(self, client: Client) -> Ending | None:
         try:
             run = client.run = self._run_for(client)
-            if not self._is_async:
-                return await in_thread(functools.partial(self._attempt_blocking, client, run))
             with run.activate():
-                result = await self._work(AsyncEpisode._of(client), run)
+                if self._is_async:
+                    working = self._work(AsyncEpisode._of(client), run)
+                else:
+                    working = await in_thread(functools.partial(self._call, client, run))
+                    if working is None or isinstance(working, Ending):
+                        return working
+                result = await working
             return await client.answered(Awaited, result)
         except (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt):
             raise
@@ -167,12 +173,14 @@ class Service:
             send=functools.partial(Client.trace_progress, weakref.proxy(client)),
         )
 
-    def _attempt_blocking(self, client: Client, run: Run) -> Ending | None:
+    def _call(self, client: Client, run: Run) -> Ending | Awaitable[Any] | None:
+        """Call plain `work`, on its thread. Return its ending, or what is left to await."""
         try:
-            with run.activate():
-                result = self._work(Episode._of(client), run)
-                if inspect.iscoroutine(result):  # As from `lambda episode, run: graph.ainvoke(…)`.
-                    result = asyncio.run(result)
+            result = self._work((AsyncEpisode if self._wraps_async else Episode)._of(client), run)
+            if self._wraps_async and inspect.isawaitable(result):
+                return result
+            if inspect.iscoroutine(result):  # As from `lambda episode, run: graph.ainvoke(…)`.
+                result = asyncio.run(result)
             return complete(client.answered(Blocking, result))
         except BaseException as error:
             return complete(_failed(Blocking, client, error))
@@ -197,8 +205,7 @@ async def _deliver(client: Client, ending: Ending, patience: float | None) -> No
 
 
 def _is_async(work: Any) -> bool:
-    candidates = (work, inspect.unwrap(work), type(work).__call__)
-    return any(map(inspect.iscoroutinefunction, candidates))
+    return any(map(inspect.iscoroutinefunction, (work, type(work).__call__)))
 
 
 def _check_settings(work: Any, concurrency: Any, shutdown_seconds: Any) -> None:
