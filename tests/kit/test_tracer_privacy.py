@@ -1,15 +1,19 @@
 import dataclasses
 import functools
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from plural.external import ToolCall
 from plural.protocol import signing
 from plural_external.tracing import values
 from plural_external.tracing.answers import final_answer
 from plural_external.tracing.document import ERROR_CHARS
+from plural_external.tracing.patterns import Pattern
 from tests.support.tracing import API_KEY, episode_run, facts, said, text, tool_uses, valid
 
 CONTENT = {
@@ -212,6 +216,30 @@ def test_pattern_is_found_behind_an_escape_in_json_text(collector, padding):
     pattern = r"\b\d{3}-\d\d-\d{4}\b"
     trace = written(collector, lambda run: run.tool("t", {}, result), redact=[pattern])
     assert "SSN" in trace and "6789" not in trace
+
+
+PATTERNS = [r"\b\d{3}-\d\d\b", r"a\s1", r"\w+@\w", r"(?i)A\B.", r"a{e}", r"{id}", r"(?m)^a|1$"]
+PIECES = [*"aA1-@ \n\x1c²é\ufe0f\u200d\u0e48", "123-45", "{e}", "{id}"]
+
+
+@pytest.mark.parametrize("padding", ["", " " * 2001], ids=["short", "long"])
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+@example("☎️123-45 a\x1c1 ²@² a{e} {id}")
+def test_pattern_hides_all_that_pythons_re_matches_in_text_of_any_length(padding, words):
+    words += padding
+    for source in PATTERNS:
+        hidden = {place for span in Pattern(source).spans(words) for place in range(*span)}
+        assert all(hidden >= set(range(*found.span())) for found in re.finditer(source, words))
+
+
+@pytest.mark.parametrize("off", [(), ["system_prompt"]])
+@pytest.mark.parametrize("secret", ["plain-gateway-key", 'key-with-"-and-\\'])
+def test_key_is_redacted_before_and_after_what_capture_hides(collector, off, secret):
+    run = episode_run(collector.tracer(capture=dict.fromkeys(off, False)), secrets=[secret])
+    run.tool("early", result={"key": secret})
+    assert "key-with" not in (early := text(valid(run.document()))) and "gateway" not in early
+    run.tool("late", result=[{"role": "system", "content": "Be brief, always."}, secret])
+    assert "key-with" not in (late := text(valid(run.document()))) and "gateway" not in late
 
 
 def test_whole_copy_of_a_hidden_result_is_hidden_though_its_parts_are_short(collector):

@@ -19,11 +19,11 @@ _TOTALS = ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
 
 def encode(recording: Recording) -> bytes:
     policy = recording.policy
-    censor = Censor(policy) if policy.off or policy.patterns else None
+    censor = Censor(policy, hopeful=True) if policy.off or policy.patterns else None
     document = _build(recording, censor)
     data = jsontext.dumps(document)
     # Most traces have nothing to hide, and one search of the whole is enough to tell.
-    if not censor and policy.finds_secret(data):
+    if not policy.patterns and policy.finds_secret(data):
         document = _build(recording, Censor(policy))
         data = jsontext.dumps(document)
     return data if len(data) <= recording.max_bytes else _trimmed(document, recording.max_bytes)
@@ -98,23 +98,25 @@ def _censor_steps(transcript: Transcript, censor: Censor, actions: Collection[st
     for step in transcript.steps:
         if step["source"] == "system":
             censor.keeps("system_prompt", step["message"])
+    instructions, keeps_usage = transcript.instructions, censor.keeps("usage", None)
     for step in transcript.steps:
         if "reasoning_content" in step:
             thought = step.pop("reasoning_content")
             if censor.keeps("reasoning", thought):
                 step["reasoning_content"] = censor.text(thought)
-        text, composed = step["message"], "llm_call_count" not in step
-        if composed:
-            censor.watch_messages_in(text)
-        if not censor.keeps(FIELDS[step["source"]], text):
-            step["message"] = ""
-        elif step is transcript.instructions:
-            step["message"] = censor.label(text)
-        else:
-            step["message"] = censor.text(text, composed=composed)
+        if text := step["message"]:
+            composed = "llm_call_count" not in step
+            if composed:
+                censor.watch_messages_in(text)
+            if not censor.keeps(FIELDS[step["source"]], text):
+                step["message"] = ""
+            elif step is instructions:
+                step["message"] = censor.label(text)
+            else:
+                step["message"] = censor.text(text, composed=composed)
         if "model_name" in step:
             step["model_name"] = censor.label(step["model_name"])
-        if not censor.keeps("usage", None):
+        if not keeps_usage:
             step.pop("metrics", None)
         if "extra" in step:
             step["extra"]["plural"]["error"] = censor.error(step["extra"]["plural"]["error"])

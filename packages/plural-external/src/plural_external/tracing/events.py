@@ -33,9 +33,8 @@ class ToolUse(NamedTuple):
 
 class Act(NamedTuple):
     at: float
-    name: str
-    arguments: bytes
-    result: bytes
+    # A list of the name, arguments and result.
+    call: bytes
 
 
 Event = Input | ModelCall | ToolUse | Act

@@ -1,6 +1,5 @@
 """What may leave the service: the `capture` fields, `redact`, and the keys."""
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from typing import Any
 from plural.protocol import jsontext
 from plural.protocol.text import REDACTED, TOKEN_PREFIX
 from plural_external.tracing import messages, values
+from plural_external.tracing.patterns import Pattern, Span
 
 # The `capture` field that each kind of piece falls under.
 FIELDS = {
@@ -24,30 +24,29 @@ FIELDS = {
 _SHORTEST_QUOTE = 8
 # Above this many texts, one pass over a string beats one search for each.
 _FEW = 100
-# Past this length, an everyday pattern such as one for email addresses can take seconds.
-_LONG_TEXT = 2000
 
 # Known by their shape too: a service may get its key from somewhere other than a variable, and an
 # episode's token or gateway key may turn up in a run that isn't the episode's.
 _KEY_OR_TOKEN = re.compile(rf"whsec_[A-Za-z0-9+/]{{32,}}=*|{TOKEN_PREFIX}[\w-]{{43}}")
 _SHORTEST_SIGNING_KEY = len("whsec_") + 32
 
-Span = tuple[int, int]
-
 
 @dataclass(frozen=True, slots=True)
 class Policy:
     off: frozenset[str] = frozenset()
-    patterns: tuple[re.Pattern[str], ...] = ()
+    patterns: tuple[Pattern, ...] = ()
     secrets: frozenset[str] = frozenset()
 
     def __or__(self, other: "Policy") -> "Policy":
         """Hide whatever either hides."""
-        patterns = tuple(dict.fromkeys(self.patterns + other.patterns))
+        patterns = tuple({one.source: one for one in self.patterns + other.patterns}.values())
         return Policy(self.off | other.off, patterns, self.secrets | other.secrets)
 
     def finds_secret(self, document: bytes) -> bool:
-        return any(jsontext.dumps(sign)[1:-1] in document for sign in self.signs_of_secrets())
+        once = {jsontext.dumps(sign)[1:-1] for sign in self.signs_of_secrets()}
+        # A tool's result is JSON inside JSON.
+        twice = {jsontext.dumps(sign.decode())[1:-1] for sign in once if b"\\" in sign}
+        return any(sign in document for sign in once | twice)
 
     def signs_of_secrets(self) -> list[str]:
         """A text with none of these holds no secret. A key's core is found wherever the key is."""
@@ -100,10 +99,14 @@ class Censor:
     It remembers each value that `capture` keeps out, and hides later copies of it. In what the
     agent's code *composed* (prompts, errors, metadata) it also hides the value's lines and leaves,
     since code quotes a value in any notation.
+
+    A *hopeful* one leaves every text as it is, secrets too, until it has something else to hide.
+    Its caller must then search the whole result with `Policy.finds_secret`.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, *, hopeful: bool = False) -> None:
         self._policy = policy
+        self._is_idle = hopeful and not policy.patterns
         self._wholes, self._parts = _Texts(), _Texts()
         self._is_watching = False
         self._signs = policy.signs_of_secrets()
@@ -113,7 +116,7 @@ class Censor:
         """Say whether *field* is captured. If it isn't, watch for *value* from now on."""
         if field not in self._policy.off:
             return True
-        self._is_watching = True
+        self._is_watching, self._is_idle = True, False
         self._wholes.add(jsontext.as_text(value))
         if (plain := messages.parsed(value)) is not value:
             self._wholes.add(jsontext.as_text(values.shallow(plain)))
@@ -126,7 +129,7 @@ class Censor:
 
     def watch_messages_in(self, value: Any) -> None:
         """Apply `capture` to any conversation that plain *value* holds, or spells in JSON."""
-        if not self._policy.off or not isinstance(value := messages.parsed(value), dict | list):
+        if not self._policy.off or type(value := messages.parsed(value)) not in (dict, list):
             return
         pending = [value]
         while pending:
@@ -139,12 +142,14 @@ class Censor:
 
     def label(self, text: str) -> str:
         """Redact a text that can't be a copy of anything, such as a name or an id."""
-        spans = self._matches(text)
+        spans = [] if self._is_idle else self._matches(text)
         return _hidden(text, spans) if spans else text
 
     def text(self, text: str, *, composed: bool = False) -> str:
+        if self._is_idle:
+            return text
         # In JSON text, an escape such as \n can hide a match from a pattern.
-        if self._policy.patterns and "\\" in text and (plain := messages.parsed(text)) is not text:
+        if "\\" in text and self._policy.patterns and (plain := messages.parsed(text)) is not text:
             plain = values.shallow(plain)
             if (hidden := self.value(plain, composed=composed)) != plain:
                 text = jsontext.as_text(hidden)
@@ -156,6 +161,8 @@ class Censor:
 
     def value(self, value: Any, *, composed: bool = False) -> Any:
         """Redact every string of plain *value*, keys too, and numbers that would read the same."""
+        if self._is_idle:
+            return value
         if isinstance(value, str):
             return self.text(value, composed=composed)
         if composed and self._is_watching and jsontext.as_text(value) in self._wholes:
@@ -184,27 +191,14 @@ class Censor:
     def _matches(self, text: str) -> list[Span]:
         """Every match is found in the original, so that hiding one can't break up another."""
         spans: list[Span] = []
-        patterns = self._policy.patterns
         for sign in self._signs if len(text) >= self._shortest_secret else ():
             if sign in text:
                 spans = _occurrences(self._policy.secrets, text)
-                patterns = (_KEY_OR_TOKEN, *patterns)
+                spans += (found.span() for found in _KEY_OR_TOKEN.finditer(text))
                 break
-        for pattern in patterns:
-            if len(text) > _LONG_TEXT:
-                matches = _unlocking(pattern).finditer(text, concurrent=True)
-                spans += (found.span() for found in matches if found[0])
-            elif pattern.search(text):
-                spans += (found.span() for found in pattern.finditer(text) if found[0])
+        for pattern in self._policy.patterns:
+            spans += pattern.spans(text)
         return spans
-
-
-@functools.lru_cache(maxsize=256)
-def _unlocking(pattern: re.Pattern[str]) -> Any:
-    """`re` keeps the interpreter's lock, so a slow search would freeze the agent's own threads."""
-    import regex
-
-    return regex.compile(pattern.pattern)
 
 
 def _hidden(text: str, spans: list[Span]) -> str:

@@ -164,8 +164,8 @@ class Run:
     def action(self, name: str, arguments: Any, result: Any) -> None:
         """Record an action that reached the Job. `episode.act` calls this."""
         if self.is_recording:
-            copies = values.snapshot(arguments), values.snapshot(result)
-            self._step(Act(time.time(), values.text(name), *copies), sum(map(len, copies)))
+            call = values.snapshot([name, arguments, result])
+            self._step(Act(time.time(), call), len(call))
 
     def metadata(self, fields: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Attach values to the trace. A later value replaces an earlier one of the same name."""

@@ -1,7 +1,6 @@
 """Start runs under one config."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from plural.protocol.errors import FieldError
 from plural.protocol.text import suggest
 from plural_external.tracing import values
+from plural_external.tracing.patterns import Pattern
 from plural_external.tracing.privacy import Policy
 from plural_external.tracing.recording import Recording
 from plural_external.tracing.run import Run, current_run
@@ -41,7 +41,7 @@ class Tracer:
         self._capture: dict[str, bool] = attrs.asdict(tracing.capture)
         self._schedule = Schedule.parse(tracing.flush)
         self.policy = Policy(
-            self._off({}), tuple(map(re.compile, tracing.redact)), frozenset(self.config.secrets())
+            self._off({}), tuple(map(Pattern, tracing.redact)), frozenset(self.config.secrets())
         )
         self.writer = Writer(self.config)
 

@@ -267,7 +267,7 @@ class Transcript:
 
     def _act(self, event: Act) -> Call:
         step = self._own_step(event.at)
-        arguments = messages.arguments_of(values.restore(event.arguments))
-        act = Call("", event.name, arguments, step, self._position, values.restore(event.result))
+        name, arguments, result = values.restore(event.call)
+        act = Call("", str(name), messages.arguments_of(arguments), step, self._position, result)
         step["tool_calls"] = [act]
         return act

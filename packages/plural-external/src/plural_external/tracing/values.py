@@ -1,13 +1,11 @@
 """Copy any value as JSON, so that changing it later can't change the trace."""
 
 import dataclasses
-import json
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
 from plural.protocol import jsontext, limits
-from plural.protocol.errors import NotJSONError
 
 # What a value may use of a trace's nesting limit; the trace's own levels take the rest.
 DEPTH = limits.NESTING - 10
@@ -21,12 +19,7 @@ def snapshot(value: Any) -> bytes:
         return jsontext.dumps(_mended(value, DEPTH, set()))
 
 
-def restore(data: bytes) -> Any:
-    try:
-        return jsontext.loads(data)
-    except NotJSONError:
-        # A whole number of over 308 digits can be written, but no reader of a trace would take it.
-        return json.loads(data, parse_int=lambda digits: digits if digits[300:] else int(digits))
+restore = jsontext.loads
 
 
 def copy(value: Any) -> Any:
@@ -89,9 +82,9 @@ def text(value: Any) -> str:
 
 
 def _mended(value: Any, depth: int, parents: set[int]) -> Any:
-    """The slow way, for cycles, great depth, odd keys, broken text and objects that raise."""
+    """The slow way, for cycles, great depth, odd keys, broken text, vast numbers and errors."""
     kind = type(value)
-    if value is None or kind in (bool, float) or (kind is int and value.bit_length() < 4000):
+    if value is None or kind in (bool, float) or (kind is int and value.bit_length() < 1020):
         return value
     if issubclass(kind, str):
         return text(value)
