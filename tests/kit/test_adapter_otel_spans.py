@@ -56,6 +56,20 @@ def test_older_openllmetry_attributes_are_read_in_numeric_order(collector, trace
     assert trace["final_metrics"]["total_prompt_tokens"] == 7
 
 
+def test_message_that_changes_between_calls_is_read_anew(collector, tracer, span):
+    with span("request"):
+        for question in ("One?", "Two?"):
+            attributes = {
+                "openinference.span.kind": "LLM",
+                "llm.input_messages.0.message.role": "user",
+                "llm.input_messages.0.message.content": question,
+                "llm.output_messages.0.message.content": question.upper(),
+            }
+            with span("chat", attributes=attributes):
+                pass
+    assert [words for _, words in said(collector.only(tracer))] == ["One?", "ONE?", "Two?", "TWO?"]
+
+
 @pytest.mark.parametrize(
     "attributes",
     [

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from typing import Any
+from typing import Any, cast
 
 from plural.protocol.errors import InputError
 from plural_external.adapters import otel_attributes
@@ -53,40 +53,49 @@ def instrument(tracer: Tracer | None = None, *, provider: TracerProvider | None 
     _processors[chosen].tracer = tracer
 
 
+# A span's id and start time, since ids repeat in a process that seeds `random`.
+_Key = tuple[int, int | None]
+
+
+class _Tree(Visit):
+    def __init__(self, tracer: Tracer | None, root: _Key) -> None:
+        super().__init__("otel", tracer)
+        self.root = root
+        self.known: otel_attributes.Known = {}
+
+
 class _Processor(SpanProcessor):
     """Every open span holds its tree's visit, since a child can outlive its root."""
 
     tracer: Tracer | None = None
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        local_parent = span.parent and not span.parent.is_remote
-        visit = _visit_of(span.parent) if local_parent else None
+        key, parent = (span.get_span_context().span_id, span.start_time), span.parent
+        visit = _visit_of(parent) if parent and not parent.is_remote else None
         # A thread may carry the parent span and not the current run, but a new run comes first.
-        run = current_run()
-        if not (visit and run in (None, visit.current) and visit.hold()):
-            visit = Visit("otel", self.tracer)
-            _roots.add(span)
-        _spans[span.get_span_context().span_id] = span
-        _started[span.get_span_context().span_id, span.start_time] = span
+        if not (visit and current_run() in (None, visit.current) and visit.hold()):
+            visit = _Tree(self.tracer, key)
+        _spans[key[0]] = _started[key] = span
         _visits[span] = visit
 
     def on_end(self, span: ReadableSpan) -> None:
         # This is a copy of the span that `on_start` saw.
-        original = _started.get((span.context.span_id, span.start_time)) if span.context else None
-        if original is None:
+        key = (span.context.span_id if span.context else 0, span.start_time)
+        if (original := _started.get(key)) is None:
             return
         visit = _visits[original]
         try:
             error = _error_of(span)
-            if original in _roots:
+            if key == visit.root:
                 visit.error = error
             _record(span, visit, error)
         finally:
             visit.release()
 
 
-def _record(span: ReadableSpan, visit: Visit, error: str | None) -> None:
-    attributes = span.attributes or {}
+def _record(span: ReadableSpan, visit: _Tree, error: str | None) -> None:
+    # The SDK's own mapping raises and catches an error for every key that it lacks.
+    attributes = cast(Any, span.attributes).copy() if span.attributes else {}
     kind = otel_attributes.kind_of(attributes)
     if kind is None or not visit.run.is_recording:
         return
@@ -100,7 +109,7 @@ def _record(span: ReadableSpan, visit: Visit, error: str | None) -> None:
         visit.run.tool(**otel_attributes.tool_call(attributes, span.name), **seen)
         return
     is_cut = span.dropped_attributes > 0
-    call = otel_attributes.model_call(attributes, is_cut=is_cut)
+    call = otel_attributes.model_call(attributes, visit.known, is_cut=is_cut)
     if is_cut:
         _warn_cut()
     visit.run.llm(**call, **seen)
@@ -123,7 +132,7 @@ def _warn_cut() -> None:
     )
 
 
-def _visit_of(context: trace.SpanContext | None) -> Visit | None:
+def _visit_of(context: trace.SpanContext | None) -> _Tree | None:
     span = _spans.get(context.span_id) if context else None
     return _visits.get(span) if span else None
 
@@ -131,9 +140,7 @@ def _visit_of(context: trace.SpanContext | None) -> Visit | None:
 # All weak, so that a span that never ends leaves nothing behind.
 _processors: weakref.WeakKeyDictionary[Any, _Processor] = weakref.WeakKeyDictionary()
 _spans: weakref.WeakValueDictionary[int, Span] = weakref.WeakValueDictionary()
-_visits: weakref.WeakKeyDictionary[Span, Visit] = weakref.WeakKeyDictionary()
-# By id and start time, since ids repeat in a process that seeds `random`.
-_started: weakref.WeakValueDictionary[tuple[int, int | None], Span] = weakref.WeakValueDictionary()
-_roots: weakref.WeakSet[Span] = weakref.WeakSet()
+_started: weakref.WeakValueDictionary[_Key, Span] = weakref.WeakValueDictionary()
+_visits: weakref.WeakKeyDictionary[Span, _Tree] = weakref.WeakKeyDictionary()
 
 finders["otel"] = lambda: _visit_of(trace.get_current_span().get_span_context())

@@ -4,6 +4,8 @@ There are three dialects: the GenAI conventions, which OpenLLMetry now uses too;
 older `gen_ai.prompt.N`; and OpenInference.
 """
 
+import functools
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -11,6 +13,10 @@ from plural_external.tracing import values
 from plural_external.tracing.messages import parsed
 
 Attributes = Mapping[str, Any]
+# A message's attributes, each with its path inside the message.
+Flat = list[tuple[tuple[str, ...], Any]]
+# The messages read so far, by prefix and number, each beside what it was read from.
+Known = dict[tuple[str, int], tuple[Flat, dict[str, Any]]]
 
 _KINDS: dict[str, dict[str, Literal["model", "tool"]]] = {
     "openinference.span.kind": {"LLM": "model", "TOOL": "tool"},
@@ -24,6 +30,9 @@ _KINDS: dict[str, dict[str, Literal["model", "tool"]]] = {
     "traceloop.span.kind": {"tool": "tool"},
 }
 _MODELS = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
+# The prefixes of messages that are spread over many attributes, as in `PREFIX0.role`.
+_INPUTS = ("gen_ai.prompt.", "llm.input_messages.")
+_OUTPUTS = ("gen_ai.completion.", "llm.output_messages.")
 _USAGE = {
     "prompt_tokens": (
         "gen_ai.usage.input_tokens",
@@ -57,14 +66,14 @@ def kind_of(attributes: Attributes) -> Literal["model", "tool"] | None:
     return "model" if any(key in attributes for key in signs) else None
 
 
-def model_call(attributes: Attributes, *, is_cut: bool) -> dict[str, Any]:
-    """*is_cut* says that the span lost attributes to a limit."""
-    history = _messages(
-        attributes, "gen_ai.input.messages", "gen_ai.prompt.", "llm.input_messages."
-    )
-    output: Any = _messages(
-        attributes, "gen_ai.output.messages", "gen_ai.completion.", "llm.output_messages."
-    )
+def model_call(attributes: Attributes, known: Known, *, is_cut: bool) -> dict[str, Any]:
+    """*is_cut* says that the span lost attributes to a limit.
+
+    Each call repeats the conversation, so pass one *known* for all the calls of a run.
+    """
+    listed = _listed_messages(attributes, known)
+    history = _messages(attributes, "gen_ai.input.messages", listed, _INPUTS)
+    output: Any = _messages(attributes, "gen_ai.output.messages", listed, _OUTPUTS)
     usage: Any = {name: _first(attributes, *keys) for name, keys in _USAGE.items()}
     model = _first(attributes, *_MODELS)
 
@@ -124,44 +133,69 @@ def _request_messages(request: dict[str, Any]) -> list[Any]:
     return [{"role": "system", "content": system}, *history] if system else history
 
 
-def _messages(attributes: Attributes, whole: str, *prefixes: str) -> list[Any]:
+def _messages(
+    attributes: Attributes, whole: str, listed: dict[str, list[Any]], prefixes: tuple[str, str]
+) -> list[Any]:
     if whole in attributes:
         return _json(attributes[whole], list) or []
-    speaker = "assistant" if "output" in whole else "user"
-    for prefix in prefixes:
-        if listed := _items(_unflattened(attributes, prefix)):
-            return [_message(item.get("message", item), speaker) for item in listed]
-    return []
+    return listed[prefixes[0]] or listed[prefixes[1]]
 
 
-def _unflattened(attributes: Attributes, prefix: str) -> dict[str, Any]:
-    """Turn `PREFIX0.a.b` into `{"0": {"a": {"b": …}}}`."""
+def _listed_messages(attributes: Attributes, known: Known) -> dict[str, list[Any]]:
+    """Return the messages under each prefix."""
+    flat: dict[tuple[str, int], Flat] = defaultdict(list)
+    for key, value in attributes.items():
+        if (found := _place_of(key)) and value != _HIDDEN:
+            flat[found[0]].append((found[1], value))
+    listed = defaultdict(list)
+    for place, fields in sorted(flat.items()):
+        read = known.get(place)
+        if read is None or read[0] != fields:
+            speaker = "assistant" if place[0] in _OUTPUTS else "user"
+            read = known[place] = fields, _message(_unflattened(fields), speaker)
+        listed[place[0]].append(read[1])
+    return listed
+
+
+@functools.lru_cache(maxsize=8192)
+def _place_of(key: str) -> tuple[tuple[str, int], tuple[str, ...]] | None:
+    """Turn `PREFIX0.a.b`, or `PREFIX0.message.a.b`, into `(PREFIX, 0), ("a", "b")`."""
+    for prefix in _INPUTS + _OUTPUTS:
+        if key.startswith(prefix):
+            number, _, rest = key.removeprefix(prefix).partition(".")
+            path = tuple(rest.removeprefix("message.").split("."))
+            return ((prefix, int(number)), path) if rest and number.isdecimal() else None
+    return None
+
+
+def _unflattened(fields: Flat) -> dict[str, Any]:
     tree: dict[str, Any] = {}
-    for key in attributes:
-        if key.startswith(prefix) and (value := attributes[key]) != _HIDDEN:
-            *parents, leaf = key[len(prefix) :].split(".")
-            branch = tree
-            for name in parents:
-                if not isinstance(branch.get(name), dict):
-                    branch[name] = {}
-                branch = branch[name]
-            branch[leaf] = value
+    for path, value in fields:
+        branch = tree
+        for name in path[:-1]:
+            if not isinstance(branch.get(name), dict):
+                branch[name] = {}
+            branch = branch[name]
+        branch[path[-1]] = value
     return tree
 
 
 def _items(numbered: Any) -> list[dict[str, Any]]:
     """In the order of their numbers, where 10 follows 9."""
-    numbers = filter(str.isdecimal, numbered) if isinstance(numbered, dict) else ()
-    return [numbered[n] for n in sorted(numbers, key=int) if isinstance(numbered[n], dict)]
+    if not isinstance(numbered, dict):
+        return []
+    numbers = sorted(filter(str.isdecimal, numbered), key=int)
+    return [numbered[n] for n in numbers if isinstance(numbered[n], dict)]
 
 
 def _message(fields: dict[str, Any], speaker: str) -> dict[str, Any]:
-    content = fields.get("content")
-    if parts := _items(fields.get("contents")):
-        content = [part.get("message_content") for part in parts]
-    elif parts := _json(content, list):
+    message = {"role": speaker, "content": None, **fields}
+    if parts := _items(message.pop("contents", None)):
+        message["content"] = [part.get("message_content") for part in parts]
+    elif parts := message["content"] and _json(message["content"], list):
         # OpenLLMetry writes a list of parts as JSON text.
         typed = all(isinstance(part, dict) and "type" in part for part in parts)
-        content = parts if typed else content
-    calls = [call.get("tool_call", call) for call in _items(fields.get("tool_calls"))]
-    return {**fields, "role": fields.get("role", speaker), "content": content, "tool_calls": calls}
+        message["content"] = parts if typed else message["content"]
+    if calls := _items(message.pop("tool_calls", None)):
+        message["tool_calls"] = [call.get("tool_call", call) for call in calls]
+    return message
