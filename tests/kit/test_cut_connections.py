@@ -1,14 +1,16 @@
-"""A network that cuts connections at seeded random moments."""
+"""A network that cuts connections: at seeded random moments, or once they are idle."""
 
 import asyncio
 import contextlib
 import random
+import socket
 import threading
 from urllib.parse import urlsplit
 
 import pytest
 
 from plural.external import serve
+from plural.protocol import channel
 from plural_external.episode import http_link
 from tests.support.processes import free_port
 from tests.support.serving import served
@@ -17,29 +19,23 @@ from tests.support.tally import SCAN, assert_honest_success, project, run_job, t
 MARKS = list(range(8))
 
 
-class Cutter:
-    """A TCP proxy that drops each connection, both ways, after a random number of bytes."""
+class Proxy:
+    """Relays TCP to the port *target*. A connection ends when one of its subclass's pumps does."""
 
-    def __init__(self, target, seed, most_bytes):
-        self.target, self.most_bytes = target, most_bytes
-        self.random = random.Random(seed)
-        self.cuts = 0
+    def __init__(self, target):
+        self.target, self.cuts = target, 0
 
     async def carry(self, *near):
         far = await asyncio.open_connection("127.0.0.1", self.target)
-        left = self.random.randrange(self.most_bytes // 10, self.most_bytes)
+        pump = self.pump_for_connection()
 
-        async def pump(reader, writer):
-            nonlocal left
+        async def one_way(reader, writer):
             with contextlib.suppress(OSError):
-                while left > 0 and (data := await reader.read(65536)):
-                    writer.write(data[: max(left, 0)])
-                    self.cuts += 0 < left <= len(data)
-                    left -= len(data)
+                await pump(reader, writer)
             for _, end in (near, far):
                 end.close()
 
-        await asyncio.gather(pump(near[0], far[1]), pump(far[0], near[1]))
+        await asyncio.gather(one_way(near[0], far[1]), one_way(far[0], near[1]))
 
     @contextlib.contextmanager
     def listening(self):
@@ -59,6 +55,52 @@ class Cutter:
         finally:
             stop.set()
             thread.join()
+
+
+class Cutter(Proxy):
+    """Drops each connection, both ways, after a random number of bytes."""
+
+    def __init__(self, target, seed, most_bytes):
+        super().__init__(target)
+        self.most_bytes, self.random = most_bytes, random.Random(seed)
+
+    def pump_for_connection(self):
+        left = self.random.randrange(self.most_bytes // 10, self.most_bytes)
+
+        async def pump(reader, writer):
+            nonlocal left
+            while left > 0 and (data := await reader.read(65536)):
+                writer.write(data[: max(left, 0)])
+                self.cuts += 0 < left <= len(data)
+                left -= len(data)
+
+        return pump
+
+
+class IdleCloser(Proxy):
+    """Once `armed`, drops a connection on which either side says nothing for `IDLE_TICKS`.
+
+    Its time is counted in short sleeps, so that a stall of this process isn't taken for silence.
+    """
+
+    TICK_SECONDS, IDLE_TICKS = 0.01, 60
+    armed = False
+
+    def pump_for_connection(self):
+        return self.pump
+
+    async def pump(self, reader, writer):
+        idle, reading = 0, asyncio.create_task(reader.read(65536))
+        while idle < self.IDLE_TICKS:
+            await asyncio.sleep(self.TICK_SECONDS)
+            idle += self.armed
+            if reading.done():
+                if not (data := reading.result()):
+                    return
+                writer.write(data)
+                idle, reading = 0, asyncio.create_task(reader.read(65536))
+        self.cuts += 1
+        reading.cancel()
 
 
 def marking(episode, run):
@@ -117,3 +159,30 @@ def test_slow_action_outlasts_every_timeout_and_counts_once(tmp_path, monkeypatc
         (record,) = run_job([tally_task("slow")], {"vendor": url}, transport="http")
     assert_honest_success(record)
     assert record.state.value["marks"] == [7]
+
+
+@pytest.mark.parametrize("beats", [True, False])
+def test_heartbeats_keep_an_idle_episode_alive_through_a_proxy(tmp_path, monkeypatch, beats):
+    monkeypatch.setattr(channel, "BEAT_SECONDS", 0.02 if beats else 600)
+    has_idled = threading.Event()
+
+    def work(episode, run):
+        episode.act("label", name="accepted")
+        proxy.armed = True
+        # A silent connection shows when the proxy's patience has run out.
+        for _ in range(2):
+            with socket.create_connection(("127.0.0.1", urlsplit(proxy_url).port)) as silent:
+                silent.recv(1)
+        proxy.armed = False
+        has_idled.set()
+        return marking(episode, run)
+
+    with project(tmp_path), served(serve.app(work)) as url:
+        proxy = IdleCloser(urlsplit(url).port)
+        with proxy.listening() as proxy_url:
+            (record,) = run_job([tally_task("idle")], {"vendor": proxy_url}, transport="channel")
+            assert has_idled.wait(60)
+    if beats:
+        assert_honest_success(record)
+    else:
+        assert record.trial.status == "error" and "dropped" in record.trial.error
