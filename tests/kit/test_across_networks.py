@@ -18,6 +18,7 @@ import sys
 import pytest
 import trustme
 
+from tests.support import doors
 from tests.support.processes import PLURAL, wait_until, write_files
 from tests.support.serving import KEY
 
@@ -59,42 +60,15 @@ http {
 }
 """
 
-TASKS = f'''
+TASKS = f"""{doors.TASKS}
 from pathlib import Path
 
-from plural import App, Benchmark, DeterministicVerifier, Environment, Resource, Runtime, State
-from plural import Task, VerifierOutput, action
-
-
-class Count(State):
-    doors: int | None = None
-
-
-class Takeoff(App[Count]):
-    """Record what the drawing shows."""
-
-    @action
-    def submit(self, doors: int) -> str:
-        """Submit the number of doors on the drawing."""
-        self.state.doors = doors
-        return "recorded"
-
-    def terminated(self) -> bool:
-        return self.state.doors is not None
-
-
-def doors(episode) -> VerifierOutput:
-    return VerifierOutput(score=float(episode.state.get("doors") == 12))
+from plural import Benchmark
 
 
 def door_task(name):
-    return Task(
-        name=name,
-        instructions="Count the doors on drawing A-201 and submit the number.",
-        environment=Environment(name="drawings", apps=[Takeoff()], runtime=Runtime.local()),
-        resources=[Resource.from_file("drawings/A-201.pdf")],
-        verifiers=[DeterministicVerifier(name="doors", check=doors)],
-    )
+    same = ("instructions", "environment", "resources", "verifiers")
+    return Task(name=name, **{{field: getattr(task, field) for field in same}})
 
 
 scan = Task(
@@ -108,7 +82,7 @@ everything = Benchmark(
     name="everything",
     tasks=[scan, door_task("mcp"), *(door_task(f"doors-{{n}}") for n in range({DOOR_TASKS}))],
 )
-'''
+"""
 
 AGENT = f"""
 name: takeoff
@@ -150,7 +124,7 @@ def work(episode, run):
         with episode.download("task-resources/scan.bin").open("rb") as file:
             assert peak_kib() - before < 100_000, "the file was held in memory"
             return hashlib.file_digest(file, "sha256").hexdigest()
-    doors = episode.read("task-resources/A-201.pdf").count(b"/Door")
+    doors = episode.read("task-resources/A-201.pdf").count(b"(D")
     if episode.task.name == "mcp":
         run.tool("submit", {"doors": doors}, asyncio.run(submit_by_mcp(episode.start, doors)))
     else:
@@ -220,7 +194,7 @@ def test_job_with_no_open_port_scores_doors_a_large_file_and_an_mcp_agent(hosts,
             "team/tasks.py": TASKS,
             "team/agents/takeoff/agent.yaml": AGENT,
             "team/ca.pem": authority.cert_pem.bytes(),
-            "team/drawings/A-201.pdf": b"%PDF-1.4\n" + b"/Door Do\n" * 12,
+            "team/drawings/A-201.pdf": doors.DRAWING,
             "team/drawings/scan.bin": scan,
             "team/drawings/scan.sha256": hashlib.sha256(scan).hexdigest(),
             "vendor/service.py": SERVICE,
