@@ -101,6 +101,11 @@ async def test_an_installed_package_that_defines_tasks_stays_hidden(shell, proje
     assert shown == "'harmless'"
 
 
+@pytest.mark.skipif(not Path("/usr/src").is_dir(), reason="There is no /usr/src to hide.")
+async def test_the_folder_where_containers_keep_a_repository_is_covered(shell):
+    assert await shell("stat -f -c %T /usr/src") == [(True, "tmpfs\n")]
+
+
 async def test_only_the_private_folders_can_be_written(shell):
     given = "task-resources/given.txt"
     refused = [f"echo x > {given}", f"rm {given}", "touch task-resources/x", "touch /x /dev/x"]

@@ -145,7 +145,8 @@ class SandboxHost(WorkerHost):
 
 
 def _private(grading: cargo.Grading) -> Iterator[Path]:
-    yield from (project_root(), Path.home())
+    # Containers often keep the repository around a project in /usr/src.
+    yield from (project_root(), Path.home(), Path("/usr/src"), Path("/usr/local/src"))
     for name, value in os.environ.items():
         if name.startswith("XDG_") and name.endswith("_HOME"):
             yield Path(value)

@@ -61,11 +61,14 @@ class Lanes:
         self.put(lane, partial(self._finish, lane, last))
 
     def pass_on(self) -> None:
+        """Start the work that has waited longest."""
         try:
             first = self.waiting.popleft()
         except IndexError:
             return self._on_done()
-        if not isinstance(lane := first, Lane):
+        if isinstance(first, Lane):
+            lane = first
+        else:
             # Mostly the lane that is calling, so quick work needs no other thread.
             lane = self.take()
             lane.work.append(partial(self._finish, lane, first))
