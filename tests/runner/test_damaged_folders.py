@@ -1,5 +1,14 @@
-import pytest
+import contextlib
+import json
+import shutil
 
+import pytest
+from attrs import evolve
+
+from plural import Job
+from plural_runner.project.loader import Project
+from plural_runner.results.folder import JobFolder
+from plural_runner.results.writer import JobWriter
 from tests.support.hub_data import MadeUpJob
 from tests.support.scripted import trace_of
 
@@ -20,3 +29,27 @@ def test_a_damaged_trace_hides_nothing_else_of_its_trial(project, cli):
     assert "As expected." in shown and "missing or damaged" in shown
     cli("job", "report", "latest")
     assert "missing or damaged" in (job.folder.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("command", ["show", "export"])
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [(b"task-1", b"other", "isn't in the plan"), (b"Done.", bytes(5), "line 1 is damaged")],
+)
+def test_a_damaged_log_is_named(project, cli, command, old, new, cause):
+    log = MadeUpJob(project, tasks=2).scoring([1, 0]).folder.trials_file
+    log.write_bytes(log.read_bytes().replace(old, new, 1))
+    assert cause in cli("job", command, "latest", code=2).stderr
+
+
+def test_a_rescore_keeps_its_traces_when_its_source_is_gone(quiz, project):
+    quiz.vendor("acme", 2)
+    first = quiz.run("acme", limit=2)
+    source = JobFolder(first.directory)
+    with contextlib.closing(JobWriter(source)) as writer:
+        for record in list(source.records()):
+            writer.ended(evolve(record, has_trace=True), json.dumps(trace_of("Hello")).encode())
+    again = Job(Project().benchmark("quiz")).rescore(first.job_id)
+    shutil.rmtree(first.directory)
+    traces = [JobFolder(again.directory).trace(trial.trial_id) for trial in again.trials]
+    assert [trace.steps[0].message for trace in traces] == ["Hello", "Hello"]

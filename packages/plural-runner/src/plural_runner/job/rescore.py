@@ -1,6 +1,7 @@
 """Score stored episodes again, calling no agent."""
 
 import asyncio
+import contextlib
 import itertools
 import shutil
 
@@ -33,7 +34,7 @@ async def score_again(work: Work, scorer: Scorer, writer: JobWriter, ledger: Led
         for record in records:
             trace = None
             if moving:
-                record, trace = _moved(record, source, work.job.job_id)
+                record, trace = _moved(record, source, writer.folder, work.job.job_id)
             # Only a whole episode goes to the Verifiers; any other keeps its result.
             if record.verdicts or record.trial.status == "completed":
                 record = await scorer.score(record, tasks[record.trial.task])
@@ -44,9 +45,20 @@ async def score_again(work: Work, scorer: Scorer, writer: JobWriter, ledger: Led
             group.create_task(take_turns())
 
 
-def _moved(record: TrialRecord, source: JobFolder, job_id: str) -> tuple[TrialRecord, bytes | None]:
+def _moved(
+    record: TrialRecord, source: JobFolder, target: JobFolder, job_id: str
+) -> tuple[TrialRecord, bytes | None]:
+    """Return *record* as a Trial of the new Job, and its trace if that is still to be written."""
     old_id = record.trial.trial_id
-    file = source.trace_file(old_id)
-    trace = file.read_bytes() if record.has_trace and file.is_file() else None
     new_id = f"{job_id}-{old_id.rpartition('-')[2]}"
-    return evolve(record, trial=evolve(record.trial, trial_id=new_id)), trace
+    record = evolve(record, trial=evolve(record.trial, trial_id=new_id))
+    if not record.has_trace:
+        return record, None
+    file = source.trace_file(old_id)
+    # A Trial that reached its Verifiers is never sent again, so both Jobs can share one file.
+    if record.verdicts:
+        with contextlib.suppress(OSError):
+            (shared := target.trace_file(new_id)).parent.mkdir(parents=True)
+            shared.hardlink_to(file)
+            return record, None
+    return record, file.read_bytes() if file.is_file() else None

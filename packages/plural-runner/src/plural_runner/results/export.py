@@ -15,6 +15,7 @@ from attrs import frozen
 from plural.protocol import atif, codec, jsontext
 from plural.protocol.text import printable, shorten
 from plural_runner.results.records import AgentRecord, JobRecord, TaskRecord, TrialRecord, timestamp
+from plural_runner.results.sheets import not_in_plan
 from plural_runner.results.summary import trial_json
 
 FORMAT = 1
@@ -110,7 +111,10 @@ def exported(
 ) -> Iterator[Exported]:
     agents, by_name = {each.name: each for each in job.agents}, {each.name: each for each in tasks}
     for record in records:
-        yield Exported(job, agents[record.trial.agent], by_name[record.trial.task], record)
+        agent, task = agents.get(record.trial.agent), by_name.get(record.trial.task)
+        if agent is None or task is None:
+            raise not_in_plan(record.trial)
+        yield Exported(job, agent, task, record)
 
 
 def csv_lines(trials: Iterable[Exported]) -> list[bytes]:

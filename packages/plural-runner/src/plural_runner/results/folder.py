@@ -52,7 +52,7 @@ class JobFolder:
         self.summary_file = path / "summary.json"
 
     def trace_file(self, trial_id: str) -> Path:
-        return self.path / "trials" / Path(trial_id).name / "agent-trace.json"
+        return self.path / f"trials/{trial_id.rpartition('/')[2]}/agent-trace.json"
 
     def state_file(self, digest: str) -> Path:
         return self.path / "states" / f"{Path(digest).name}.json.gz"
@@ -86,7 +86,8 @@ class JobFolder:
     def trials(self) -> list[Trial]:
         """Return the latest of each Trial, in the order of the plan."""
         latest = {}
-        for number, line in lines(self.trials_file):
+        for number, raw in raw_lines(self.trials_file):
+            line = _parsed(_without_episode(raw), self.trials_file, number)
             trial = _typed(line.get("trial"), Trial, self.trials_file, number)
             latest[trial.trial_id] = trial
         return in_plan_order(list(latest.values()))
@@ -170,6 +171,12 @@ def lines(file: Path) -> Iterator[tuple[int, Any]]:
 def _trial_id(raw: bytes) -> str:
     """Read the id without parsing the line, which starts `{"trial":{"trial_id":"ID"`."""
     return b"".join(raw[:200].split(b'"', 6)[5:6]).decode(errors="replace")
+
+
+def _without_episode(raw: bytes) -> bytes:
+    """Cut a line after its `trial`, as the rest can be large, unless a power cut left zeros."""
+    end = raw.find(b'},"executions":[')
+    return raw if end < 0 or 0 in raw else raw[:end] + b"}}"
 
 
 def _parsed(raw: bytes, file: Path, number: int) -> Any:

@@ -7,6 +7,8 @@ from functools import cached_property
 
 from attrs import frozen
 
+from plural.protocol.errors import InputError
+from plural.protocol.text import one_line
 from plural_runner.results import formulas
 from plural_runner.results.formulas import Interval
 from plural_runner.results.records import AgentRecord, JobRecord, TaskRecord, Trial
@@ -159,6 +161,13 @@ def mark(trial: Trial) -> Mark:
     return trial.score, trial.episode_id, trial.seconds, cost
 
 
+def not_in_plan(trial: Trial) -> InputError:
+    return InputError(
+        f'Trial "{one_line(trial.trial_id)}" isn\'t in the plan of its Job. '
+        "Restore the Job's folder from a copy."
+    )
+
+
 def sheets(job: JobRecord, tasks: Sequence[TaskRecord], trials: Iterable[Trial]) -> list[Sheet]:
     """Return a sheet for each of the Job's Agents."""
     names = {task.hash: task.name for task in tasks}
@@ -167,7 +176,10 @@ def sheets(job: JobRecord, tasks: Sequence[TaskRecord], trials: Iterable[Trial])
         agent.name: {task: [] for task in names} for agent in job.agents
     }
     for trial in trials:
-        marks[trial.agent][hashes[trial.task]].append(mark(trial))
+        try:
+            marks[trial.agent][hashes[trial.task]].append(mark(trial))
+        except KeyError:
+            raise not_in_plan(trial) from None
     return [
         Sheet(agent=agent, jobs=[job], attempts=job.attempts, names=names, marks=marks[agent.name])
         for agent in job.agents

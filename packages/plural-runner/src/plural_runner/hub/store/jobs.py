@@ -20,6 +20,7 @@ from plural_runner.hub.refusals import RefusalError, not_found
 from plural_runner.hub.store.tables import jobs, task_tags, tasks, trial_documents, trials
 from plural_runner.results import formulas
 from plural_runner.results.records import FORMAT, JobRecord, Trial
+from plural_runner.results.sheets import not_in_plan
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ def _add_trials(connection: Connection, job: StoredJob, update: Update) -> None:
     for trial_id, record in latest.items():
         trial, number = record.trial, number_in(job.record, trial_id)
         if not (number and trial.agent in agents and trial.task in positions):
-            raise InputError(f'Trial "{one_line(trial_id)}" isn\'t in the plan of its Job.')
+            raise not_in_plan(trial)
         place, trace = {"job": job.row, "number": number}, update.traces.get(trial_id)
         rows.append(
             {
