@@ -140,6 +140,14 @@ def insert(connection: Connection, table: sa.Table) -> Any:
     return postgresql.insert(table)
 
 
+def tune(connection: Connection, **settings: str) -> None:
+    """Change PostgreSQL's *settings* until the transaction ends. SQLite needs none."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(
+            sa.select(*(sa.func.set_config(*each, True) for each in settings.items()))
+        )
+
+
 def upsert(
     connection: Connection, table: sa.Table, rows: list[dict[str, Any]], *, replace: bool = True
 ) -> None:

@@ -5,8 +5,8 @@ from starlette.responses import Response
 
 from plural.protocol import atif, jsontext
 from plural_runner.hub import selecting
-from plural_runner.hub.pages.conversation import turns
-from plural_runner.hub.pages.job_pages import ROWS, STEPS
+from plural_runner.hub.pages.conversation import STEPS, turns
+from plural_runner.hub.pages.job_pages import ROWS
 from plural_runner.hub.pages.visit import asked_page, download, page
 from plural_runner.hub.routing import Call
 from plural_runner.hub.store import traces
@@ -16,7 +16,7 @@ from plural_runner.results.integrity import reported_usage
 def show_traces(connection: Connection, call: Call) -> Response:
     selection = selecting.selection(call)
     found, after = traces.listed(connection, selection, limit=ROWS, after=call.query("after"))
-    names = [] if call.key.agent else sorted(traces.counts_by_agent(connection, call.project))
+    names = [] if call.key.agent else traces.agent_names(connection, call.project)
     return page(call, "traces.html", traces=found, after=after, agents=names)
 
 

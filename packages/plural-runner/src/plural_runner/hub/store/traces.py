@@ -122,6 +122,15 @@ def count(connection: Connection, selection: Selection) -> int:
     return int(connection.scalar(query))
 
 
+def agent_names(connection: Connection, project: str) -> list[str]:
+    """Step through the index from each name to the next, where DISTINCT would read all of it."""
+    first = sa.select(sa.func.min(traces.c.agent).label("name")).where(traces.c.project == project)
+    names = first.cte(recursive=True)
+    following = first.where(traces.c.agent > names.c.name).correlate(names).scalar_subquery()
+    names = names.union_all(sa.select(following).where(names.c.name.is_not(None)))
+    return sorted(filter(None, connection.scalars(sa.select(names))))
+
+
 def counts_by_agent(connection: Connection, project: str) -> dict[str, int]:
     query = sa.select(traces.c.agent, sa.func.count()).where(traces.c.project == project)
     return dict(connection.execute(query.group_by(traces.c.agent)).all())

@@ -8,6 +8,7 @@ from attrs import frozen
 from sqlalchemy import Connection
 
 from plural.protocol.text import one_line
+from plural_runner.hub.database import tune
 from plural_runner.hub.refusals import not_found
 from plural_runner.hub.store import jobs
 from plural_runner.hub.store.jobs import StoredJob, loaded
@@ -40,7 +41,7 @@ class Filter:
 def listed(
     connection: Connection, job: StoredJob, wanted: Filter, *, limit: int, offset: int = 0
 ) -> list[Trial]:
-    numbers = _matching(job, wanted, trials.c.number).order_by(trials.c.number)
+    numbers = _matching(connection, job, wanted, trials.c.number).order_by(trials.c.number)
     page = connection.scalars(numbers.limit(limit).offset(offset)).all()
     query = _briefs(job).where(trial_documents.c.number.in_(page))
     return [loaded(brief, Trial) for brief in connection.scalars(query)]
@@ -49,7 +50,7 @@ def listed(
 def count(connection: Connection, job: StoredJob, wanted: Filter) -> int:
     if wanted == Filter():
         return job.ended
-    return int(connection.scalar(_matching(job, wanted, sa.func.count())))
+    return int(connection.scalar(_matching(connection, job, wanted, sa.func.count())))
 
 
 def every(connection: Connection, job: StoredJob) -> list[Trial]:
@@ -80,7 +81,7 @@ def _briefs(job: StoredJob) -> Any:
     return query.order_by(trial_documents.c.number)
 
 
-def _matching(job: StoredJob, wanted: Filter, column: Any) -> Any:
+def _matching(connection: Connection, job: StoredJob, wanted: Filter, column: Any) -> Any:
     query = sa.select(column).where(trials.c.job == job.row)
     for name in ("agent", "status"):
         if value := getattr(wanted, name):
@@ -89,6 +90,8 @@ def _matching(job: StoredJob, wanted: Filter, column: Any) -> Any:
         query = query.where(trials.c.grade.in_(SCORES.get(wanted.score, ())))
     for table, name, value in ((task_tags, "tag", wanted.tag), (tasks, "name", wanted.task)):
         if value:
+            # PostgreSQL takes a newly recorded Job for a tiny one, and tries every pair of rows.
+            tune(connection, enable_nestloop="off")
             chosen = sa.select(table.c.position).where(
                 table.c.job == job.row, table.c[name] == value
             )
