@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote, urlencode
 
@@ -165,6 +166,19 @@ def test_chosen_traces_become_a_benchmark_that_loads(exported, project):
 def test_a_failed_run_gives_a_case_with_no_answer(exported):
     exported.write(production_trace("t1", asking("Hi"), "Let me", status="failed", error="Boom"))
     assert json.loads(invoke("trace", "export", "--cases", "t1").stdout)["expected"] is None
+
+
+def test_an_export_holds_no_character_that_a_terminal_would_obey(exported):
+    exported.write(trace := production_trace("t1", "\x9b2J\u202e"))
+    lines = invoke("trace", "export").stdout
+    assert lines.isascii() and json.loads(lines) == trace
+
+
+def test_the_filter_offers_each_agent_that_has_traces_in_this_project(hub):
+    hub.write(*(production_trace(f"t{n}", agent=name) for n, name in enumerate("cabac")))
+    hub.write(production_trace(agent="d"), key=hub.key("owner", project="other"))
+    page = hub.visitor().request("/traces").text
+    assert re.findall(r"<option[^>]*>(\w)<", page) == ["a", "b", "c"]
 
 
 def test_pruning_deletes_only_old_traces(exported, monkeypatch):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
-from plural.cli import echo_json, example, json_option
+from plural.cli import echo_json, example, json_option, shown_json
 from plural.protocol.text import counted, one_line
 from plural_runner.cli.places import check_output
 from plural_runner.cli.terminal import say, table, warn
@@ -180,8 +180,11 @@ def export(
         raise click.UsageError(f"{output} exists. Choose another name, or add --force.")
 
     def write(stream: BinaryIO) -> int:
+        def put(line: bytes) -> None:
+            stream.write(shown_json(line))
+
         chosen = exporting.Choice(references, query, limit)
-        return _ask(lambda client: exporting.export(client, chosen, stream, warn, as_cases=cases))
+        return _ask(lambda client: exporting.export(client, chosen, put, warn, as_cases=cases))
 
     if output:
         check_output(output, "--output")

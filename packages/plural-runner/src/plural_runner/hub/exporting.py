@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import quote
 
 from attrs import frozen
@@ -47,7 +47,12 @@ async def document(client: Client, reference: str, agent: str | list[str] = "") 
 
 
 async def export(
-    client: Client, chosen: Choice, stream: BinaryIO, warn: Callable[[str], None], *, as_cases: bool
+    client: Client,
+    chosen: Choice,
+    write: Callable[[bytes], object],
+    warn: Callable[[str], None],
+    *,
+    as_cases: bool,
 ) -> int:
     """Write a line for each trace or its case, and return how many."""
     count = 0
@@ -60,7 +65,7 @@ async def export(
             except InputError as reason:
                 warn(f"Left out {one_line(trace_id)}, because {reason}.")
                 continue
-        stream.write(jsontext.dumps(line) + b"\n")
+        write(jsontext.dumps(line) + b"\n")
         count += 1
     return count
 
