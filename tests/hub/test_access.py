@@ -18,8 +18,8 @@ FOR_EVERY_KEY = {
     *("GET /api/v1/agents/{agent}", "GET /api/v1/traces", "GET /api/v1/traces/{trace:path}"),
 }
 VENDORS_ALSO = {"PUT /api/v1/agents/{agent}", "POST /api/v1/traces"}
-PRIVATE = ("private-question", "private-model", "private-quiz", "the key to", "task-0", "0.667")
 # The score must stand alone: a time such as 12:00:10.667 is no leak.
+PRIVATE = re.compile(r"private-(question|model|quiz)|the key to|task-0|\b0\.667")
 NOT_FOR_VENDORS = re.compile(r"rival|private-quiz|\b0\.667")
 
 
@@ -82,7 +82,7 @@ def test_each_role_opens_its_own_routes_and_no_others(hub, tour, role):
     for route, reply in tour(key):
         if not may(role, route):
             assert reply.status in (401, 403, 404), name(route)
-            assert not any(text in reply.text for text in PRIVATE[:2] + PRIVATE[3:]), name(route)
+            assert not PRIVATE.search(reply.text.replace("private-quiz", "")), name(route)
             assert reply.status == 403 or route.roles == "no key", name(route)
         elif "gateway" in route.path:
             assert reply.status not in (401, 403), name(route)
@@ -111,7 +111,7 @@ def test_another_projects_owner_sees_and_changes_nothing_of_ours(hub, tour):
     before, other = ours(), hub.key("owner", project="other")
     for route, reply in tour(other):
         shown = reply.text.replace("ran &#34;private-quiz", "")
-        assert not any(text in shown for text in PRIVATE), name(route)
+        assert not PRIVATE.search(shown), name(route)
         assert reply.status < 500, name(route)
     assert hub.api("DELETE", "/api/v1/traces?until=2999-01-01", key=other).json == {"traces": 1}
     assert ours() == before
@@ -126,7 +126,7 @@ def test_a_key_is_refused_where_the_request_names_another_project(hub, tour):
 def test_a_vendor_can_neither_see_nor_touch_a_rival(hub, tour):
     rival = hub.key("agent", agent="rival")
     for route, reply in tour(rival):
-        assert not any(text in reply.text for text in PRIVATE), name(route)
+        assert not PRIVATE.search(reply.text), name(route)
     assert hub.api("GET", "/api/v1/agents/vendor").json["latest"]["version"] == "1.0"
     assert hub.trace_ids() == ["t1"]
 

@@ -22,8 +22,10 @@ def test_a_vendor_can_show_its_totals_and_nothing_else(quiz, project, cli):
     assert cli("scorecard", "key").stdout == public
     assert "Only a part" in cli(*sign, "--output", "acme.json").stderr
     text = (project / "acme.json").read_text()
+    # The signature is random letters, which may spell anything.
+    said = text.replace(json.loads(text)["signature"], "")
     for private in ("hidden-key", "wanted", "question", "rival", "rank", "odd", "127.0", "_sk_"):
-        assert private not in text
+        assert private not in said
 
     (project / "team.pub").write_text(public)
     card = cli("scorecard", "verify", "acme.json", "--key", "team.pub", "--json").json["scorecard"]
