@@ -43,16 +43,20 @@ class Policy:
         return Policy(self.off | other.off, patterns, self.secrets | other.secrets)
 
     def finds_secret(self, document: bytes) -> bool:
-        once = {jsontext.dumps(sign)[1:-1] for sign in self.signs_of_secrets()}
-        # A tool's result is JSON inside JSON.
-        twice = {jsontext.dumps(sign.decode())[1:-1] for sign in once if b"\\" in sign}
-        return any(sign in document for sign in once | twice)
+        for sign in self.signs_of_secrets():
+            written = jsontext.dumps(sign)[1:-1]
+            if written in document:
+                return True
+            # A tool's result is JSON inside JSON.
+            if b"\\" in written and jsontext.dumps(written.decode())[1:-1] in document:
+                return True
+        return False
 
     def signs_of_secrets(self) -> list[str]:
         """A text with none of these holds no secret. A key's core is found wherever the key is."""
         signs = ["whsec_", TOKEN_PREFIX]
         for secret in sorted(self.secrets, key=len):
-            if not any(sign in secret for sign in signs):
+            if not any(map(secret.__contains__, signs)):
                 signs.append(secret)
         return signs
 
