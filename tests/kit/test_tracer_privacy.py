@@ -219,7 +219,7 @@ def test_pattern_is_found_behind_an_escape_in_json_text(collector, padding):
 
 
 PATTERNS = [r"\b\d{3}-\d\d\b", r"a\s1", r"\w+@\w", r"(?i)A\B.", r"a{e}", r"{id}", r"(?m)^a|1$"]
-PIECES = [*"aA1-@ \n\x1c²é\ufe0f\u200d\u0e48", "123-45", "{e}", "{id}"]
+PIECES = [*"aA1-@ \n\x1c²é\ufe0f\u200d\u0e48\U000e0100", "123-45", "{e}", "{id}"]
 
 
 @pytest.mark.parametrize("padding", ["", " " * 2001], ids=["short", "long"])

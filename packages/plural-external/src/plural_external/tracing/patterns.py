@@ -45,7 +45,8 @@ def _as_re_reads() -> dict[int, str]:
     """Stand-ins for the characters that the two class differently, such as an emoji's selector."""
     import regex
 
-    characters = "".join(map(chr, range(0x20000)))
+    # The other planes hold only ideographs, or nothing.
+    characters = "".join(map(chr, [*range(0x20000), *range(0xE0000, 0xE1000)]))
     words, more = (set(module.findall(r"\w", characters)) for module in (re, regex))
     return str.maketrans(
         dict.fromkeys(more - words, "\ufffd")
