@@ -54,7 +54,7 @@ async def test_what_init_writes_runs_as_it_is(score):
 
     assert [task["name"] for task in listed("task")] == ["own", "plain", "with-app"]
     assert listed("env")[0]["actions"] == ["submit"]
-    assert [each["kind"] for each in listed("verifier")][:2] == ["deterministic", "exact"]
+    assert [each["kind"] for each in listed("verifier")][:3] == [*["deterministic"] * 2, "exact"]
     assert listed("benchmark") == [{"name": "all", "tasks": 3, "description": ""}]
     assert "front-desk" in invoke("task list")
 

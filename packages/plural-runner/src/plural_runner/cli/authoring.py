@@ -60,7 +60,8 @@ _environment_option = click.option(
     "verifiers",
     metavar="NAME",
     multiple=True,
-    help="A built-in, or one from verifiers/. Repeatable.  [default: exact]",
+    help="A built-in, or one from verifiers/. Repeatable.  "
+    "[default: the Environment's NAME-state, else exact]",
 )
 def init_task(name: str, **fields: Any) -> None:
     """Write tasks/NAME/. Files for the agent go in its resources/ folder."""
@@ -72,7 +73,7 @@ def init_task(name: str, **fields: Any) -> None:
 @env.command("init", epilog=example("plural env init drawings"))
 @click.argument("name")
 def init_environment(name: str) -> None:
-    """Write environments/NAME/, with a small App."""
+    """Write environments/NAME/, with a small App, and verifiers/NAME-state/ to score it."""
     from plural_runner.project.scaffold import create_environment
 
     _wrote(create_environment(_root(), name), f"plural task init TASK --environment {name}")
@@ -180,6 +181,7 @@ def _root() -> Path:
 
 
 def _wrote(files: Sequence[Path], *next_steps: str) -> None:
-    say(f"Wrote {' and '.join(str(file.relative_to(_root())) for file in files)}. Next:")
+    names = ", ".join(str(file.relative_to(_root())) for file in files)
+    say(f"Wrote {' and '.join(names.rsplit(', ', 1))}. Next:")
     for step in next_steps:
         say(f"  {step}")

@@ -34,6 +34,24 @@ def _jobs(root: Path) -> list[str]:
     return ["latest", *ids] if ids else []
 
 
+def _stored_secrets(root: Path) -> list[str]:
+    from plural.protocol.errors import InputError
+    from plural_runner.project.secrets import Secrets
+
+    try:
+        return Secrets(root).names()
+    except (InputError, OSError):
+        return []
+
+
+def _signing_secrets(root: Path) -> list[str]:
+    from plural.protocol.identity import default_secret_name
+
+    return [*_stored_secrets(root), *map(default_secret_name, _defined(root, "agent"))]
+
+
+stored_secrets = _offering(_stored_secrets)
+secrets = _offering(_signing_secrets)
 agents = _offering(lambda root: _defined(root, "agent"))
 tasks = _offering(lambda root: _defined(root, "task"))
 benchmarks = _offering(lambda root: _defined(root, "benchmark"))

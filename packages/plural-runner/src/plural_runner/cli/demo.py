@@ -1,3 +1,6 @@
+import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import click
@@ -20,5 +23,7 @@ def demo(folder: Path, as_json: bool) -> None:
         from plural_runner.demo.run import run_demo
 
         result = run_demo(folder, progress)
-    say(f"To look closer: cd {folder} && plural job show latest\n", err=True)
+    # It may have been run by its path, from a virtual environment that isn't active.
+    program = "plural" if shutil.which("plural") else shlex.quote(str(Path(sys.argv[0]).absolute()))
+    say(f"To look closer: cd {shlex.quote(str(folder))} && {program} job show latest\n", err=True)
     conclude(result, as_json)

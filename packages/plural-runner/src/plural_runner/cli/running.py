@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import shlex
 import signal
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -84,6 +85,22 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return chosen
 
 
+def _repeated(job_id: str) -> Iterator[str]:
+    """Yield the options of this command that its resume needs too, such as a gate."""
+    from plural_runner.cli.job import resume
+    from plural_runner.cli.places import project_jobs
+
+    values = dict(click.get_current_context().params)
+    if values.get("baseline") == "latest":
+        # By now, that would be this Job itself.
+        ids = (folder.path.name for folder in project_jobs().newest_first())
+        values["baseline"] = next((each for each in ids if each != job_id), "latest")
+    for option in resume.params:
+        value = values.get(option.name or "")
+        if isinstance(option, click.Option) and value is not None and value is not False:
+            yield from [option.opts[0]] if option.is_flag else [option.opts[0], str(value)]
+
+
 @contextlib.contextmanager
 def watched() -> Iterator["Observer"]:
     """Show progress within the block, and stop as tidily for SIGTERM as for Ctrl-C."""
@@ -99,5 +116,6 @@ def watched() -> Iterator["Observer"]:
         except KeyboardInterrupt:
             progress.close()
             if progress.job_id:
-                warn(f"Interrupted. To finish the Job, run: plural job resume {progress.job_id}")
+                arguments = shlex.join([progress.job_id, *_repeated(progress.job_id)])
+                warn(f"Interrupted. To finish the Job, run: plural job resume {arguments}")
             raise click.exceptions.Exit(EXIT_INTERRUPTED) from None

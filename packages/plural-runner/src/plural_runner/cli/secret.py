@@ -4,6 +4,7 @@ import sys
 import click
 
 from plural.cli import echo_json, example, json_option
+from plural_runner.cli import complete
 from plural_runner.cli.places import project_secrets
 from plural_runner.cli.terminal import say, warn
 
@@ -21,7 +22,7 @@ def secret() -> None:
     # Caught below, since click's own message would repeat a key given as an argument.
     context_settings={"allow_extra_args": True},
 )
-@click.argument("name")
+@click.argument("name", shell_complete=complete.secrets)
 @click.pass_context
 def set_secret(context: click.Context, name: str) -> None:
     """Store a secret. Its value comes from a hidden prompt, or from stdin."""
@@ -54,7 +55,7 @@ def list_secrets(as_json: bool) -> None:
 
 
 @secret.command(epilog=example("plural secret remove TAKEOFF_SIGNING_KEY"))
-@click.argument("name")
+@click.argument("name", shell_complete=complete.stored_secrets)
 def remove(name: str) -> None:
     """Delete a stored secret."""
     project_secrets().remove(name)

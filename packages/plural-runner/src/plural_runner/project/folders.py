@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -26,6 +27,11 @@ def yaml_file(project_root: Path, kind: str, name: str) -> Path:
 
 def unknown(kind: str, name: str, known: list[str], project_root: Path) -> InputError:
     advice = suggest(name, known) if known else f"{project_root} has none."
+    if not known and not (project_root / root.MARKER).is_file():
+        advice += (
+            f"\nThere is no {root.MARKER} here or above. Go to your project's folder; "
+            "after plural project init there, its subfolders work too."
+        )
     return InputError(f'There is no {kind.title()} named "{one_line(name)}". {advice}')
 
 
@@ -97,6 +103,9 @@ class Definition:
         if not root.is_file(file):
             near = [each.name for each in self.folder.iterdir() if each.suffix == file.suffix]
             advice = suggest(file.name, near) if near and file.parent == self.folder else ""
+            if root.is_file(meant := self.root / written):
+                relative = os.path.relpath(meant, self.folder)
+                advice = f"A path starts at this file's folder, so write {one_line(relative)}."
             problem = f"names {one_line(self.shown(file))}, which isn't a file."
             raise self.document.fault(path, f"{problem} {advice or 'Check the path.'}")
         return file

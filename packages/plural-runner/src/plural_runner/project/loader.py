@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +78,9 @@ class Project:
     def _member(self, name: str) -> Task:
         """Find a Task that only a Benchmark holds, such as one of its cases."""
         members: list[Task] = []
+        unloaded = Problems()
         for benchmark in self.benchmark_names():
-            with contextlib.suppress(InputError):
+            with unloaded.caught():
                 members += self.benchmark(benchmark).tasks
         found = {task for task in members if task.name == name}
         if len(found) > 1:
@@ -87,7 +89,10 @@ class Project:
             raise InputError(f'"{name}" is a Benchmark, not a Task. Use --benchmark.')
         if not found:
             known = [*self.task_names(), *(task.name for task in members[:2000])]
-            raise unknown("task", name, known, self.root)
+            missing = unknown("task", name, known, self.root)
+            if fault := next(iter(unloaded.found), None):
+                raise InputError(f"{missing}\nIt may be in a Benchmark that doesn't load: {fault}")
+            raise missing
         return found.pop()
 
     def _task_from_folder(self, name: str) -> Task:
@@ -101,6 +106,8 @@ class Project:
             instructions = definition.text(fields.instructions, "instructions")
         with problems.caught(), definition.at("reference"):
             reference = _reference(fields.reference)
+        with problems.caught():
+            _check_resources_name(definition)
         problems.raise_any()
         with definition.at():
             return Task(
@@ -242,6 +249,16 @@ def _reference(written: Any) -> Any:
         fields = codec.structure(written, files.ReferenceFields)
         return Reference(actions=fields.actions, answer=yamlfile.as_typed(fields.answer))
     return yamlfile.as_typed(written)
+
+
+def _check_resources_name(definition: Definition) -> None:
+    """Skipping a misnamed folder would score agents on a Task without its files."""
+    if not (definition.folder / "resources").is_dir():
+        for each in definition.folder.iterdir():
+            if re.fullmatch(r"(task.)?ress?ources?", each.name.lower()) and each.is_dir():
+                raise InputError(
+                    f"{definition.shown(each)} wouldn't reach the agent. Rename it to resources."
+                )
 
 
 def _resources(folder: Path) -> list[Resource]:

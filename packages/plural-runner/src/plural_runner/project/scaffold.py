@@ -18,6 +18,7 @@ from plural_runner.project.cases import drafting
 from plural_runner.project.cases.columns import Columns
 from plural_runner.project.folders import yaml_file
 from plural_runner.project.loader import Project
+from plural_runner.project.names import folder_names
 
 _IGNORED = ".plural/"
 _QUESTION = "How many doors do seven floors have, with six on each? Answer with only the number."
@@ -48,6 +49,8 @@ def create_task(
 ) -> list[Path]:
     if instructions is None:
         instructions, expected = _QUESTION, expected or "42"
+    if environment and not verifiers and _scorer(environment) in folder_names(root, "verifier"):
+        verifiers = [_scorer(environment)]
     fields = {
         "instructions": "instruction.md",
         "environment": environment,
@@ -59,15 +62,23 @@ def create_task(
     )
 
 
+def _scorer(environment: str) -> str:
+    return f"{environment}-state"
+
+
 def create_environment(root: Path, name: str) -> list[Path]:
+    """It comes with a Verifier, since the built-in ones never read what its App was given."""
     fields = {
         "python": "app.py:Desk",
         "runtime": {"provider": "local"},
         "limits": {"max_turns": 100, "max_seconds": 600, "grace_seconds": 120},
     }
-    return _create(
-        root, "environment", name, fields, Project.environment, {"app.py": templates.APP}
-    )
+    identity.check_name(_scorer(identity.check_name(name, "NAME")), "Its Verifier's name")
+    beside = {"app.py": templates.APP}
+    written = _create(root, "environment", name, fields, Project.environment, beside)
+    if _scorer(name) not in folder_names(root, "verifier"):
+        written += create_verifier(root, _scorer(name))
+    return written
 
 
 def create_verifier(root: Path, name: str) -> list[Path]:

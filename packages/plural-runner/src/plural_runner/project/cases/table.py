@@ -104,5 +104,6 @@ class Table:
                 raise InputError(
                     f"{self.shown}, line {readable.count(chr(10)) + 1}: this isn't "
                     f"{encoding.upper().removesuffix('-SIG')} text. Save the file as UTF-8, or "
-                    "name its encoding under cases, such as encoding: cp1252 for Western Windows."
+                    "name its encoding. For Western Windows, that is encoding: cp1252 under "
+                    "cases, or --encoding cp1252 for benchmark init."
                 ) from None
