@@ -78,6 +78,8 @@ def test_one_half_works_alone_and_both_run_the_demo(source, first, repository, r
     assert succeed(command, "agent", "key").startswith("whsec_")
     advice = f'pip install ".[{second}]"'
     assert advice in run(python, "-c", HALVES[second], cwd=tmp_path).stderr
+    theirs = {"runner": "run", "external": "external"}[second]
+    assert advice in run(command, theirs, cwd=tmp_path).stderr
     alone = run(command, "demo", cwd=tmp_path)
     assert alone.returncode == 2 and f'{second}]"' in alone.stderr
 

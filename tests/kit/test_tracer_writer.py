@@ -147,7 +147,9 @@ def test_traces_are_flushed_at_exit(collector):
 def test_stalled_collector_cannot_keep_the_process_alive(collector):
     collector.open.clear()
     script = "writer.EXIT_SECONDS = 0.2\ntracer().run().finish()"
-    assert run_script(collector, script) == "Plural dropped 1 trace: the process ended first.\n"
+    hub = collector.url.replace("127.0.0.1", "localhost")
+    said = f"Plural dropped 1 trace: the process ended while {hub} was slow or down.\n"
+    assert run_script(collector, script) == said
 
 
 def test_forked_workers_send_their_own_traces_and_not_their_parent_s(collector):

@@ -115,7 +115,10 @@ def test_a_dry_run_sends_and_writes_nothing_and_a_run_shows_progress_to_suit(pro
 def test_a_run_exits_with_3_when_a_trial_has_no_score_and_2_for_bad_input(project):
     write_files(project, {"tasks.py": TASKS})
     write_agent(project, f"http://127.0.0.1:{free_port()}/")
-    assert plural(*RUN, "--retries", 0, code=3).stderr.count("nothing listens there") == 1
+    unreached = plural(*RUN, "--retries", 0, code=3)
+    assert unreached.stderr.count("nothing listens there") == 1
+    assert "plural job resume 2" in unreached.stdout
+    assert "vendor 0.000 (0.0% scored)" in plural("job", "list").stdout
     assert f"plural secret set {SECRET}" in plural(*RUN, env={SECRET: ""}, code=2).stderr
     assert 'Did you mean "sum"?' in plural("run", "--task=sun", "--agent=vendor", code=2).stderr
     assert 'Did you mean "vendor"?' in plural("run", "--task=sum", "--agent=vender", code=2).stderr

@@ -10,13 +10,15 @@ import pytest
 from click.testing import CliRunner
 
 from plural import InputError
+from plural.protocol import atif
 from plural_runner.api import Job
 from plural_runner.cli import commands, complete, progress
+from plural_runner.cli.trial_text import print_steps
 from plural_runner.project.loader import Project
 from plural_runner.project.secrets import Secrets
 from tests.runner.test_authoring import invoke
 from tests.support.processes import write_files
-from tests.support.scripted import answering
+from tests.support.scripted import answering, trace_of
 
 CASES = "cases: {file: %s, name: id, instructions: q, expected: %s, verifiers: number}"
 
@@ -101,3 +103,10 @@ def test_the_demos_next_step_works_without_an_active_environment(tmp_path):
     step = done.stderr.partition("To look closer: ")[2].splitlines()[0]
     assert shlex.split(step)[:2] == ["cd", "my demo"]
     assert "tag-reader" in subprocess.run(step, shell=True, text=True, check=True, **bare).stdout
+
+
+def test_a_call_is_never_shown_under_the_speaker_before_it(capsys):
+    call = {"tool_call_id": "1", "function_name": "look", "arguments": {}}
+    steps = {"source": "user", "message": "Hi"}, {"message": "", "tool_calls": [call]}
+    print_steps(atif.read(trace_of(*steps)), full=False)
+    assert capsys.readouterr().out.split() == ["user", "Hi", "agent", "calls", "look", "{}"]

@@ -104,6 +104,7 @@ FAULTS = [
     ("project.yaml", "nme: x", 'project.yaml, line 1: nme isn\'t a known .*Did you mean "name"'),
     ("project.yaml", "name: [", "project.yaml, line 1: this isn't valid YAML"),
     (TASK, "", "task.yaml is empty"),
+    (TASK, "name: a\ntags:x\n\nexpected: 1", "task.yaml, line 2: .*a space after the colon"),
     (TASK, "info:\n\tfloor: 2", "task.yaml, line 2: .*Indent with spaces"),
     (TASK, "name: a\nverifiers:\u00a0own\ntags: x", "no-break space"),
     (TASK, b"expected: caf\xe9", "line 1: this isn't UTF-8 text. Save"),

@@ -186,8 +186,7 @@ def main() -> None:
         sys.exit(plural.main(prog_name="plural", standalone_mode=False))
     except click.ClickException as error:
         error.show()
-        said = error.format_message()
-        if hint and said.startswith("No such command") and "Did you mean" not in said:
+        if hint and error.format_message().startswith("No such command"):
             click.echo(hint, err=True)
         sys.exit(error.exit_code)
     except click.Abort:

@@ -93,8 +93,10 @@ class Writer:
         if self._queue or self._uploading:
             http.background_loop().set_default_executor(_InlineExecutor())
         self.flush(timeout)
+        hub = self._hub.url if self._hub else "the hub"
         with self._changed:
-            self._drop(len(self._queue) + self._uploading, "the process ended first")
+            reason = f"the process ended while {hub} was slow or down"
+            self._drop(len(self._queue) + self._uploading, reason)
             self._queue.clear()
             self._uploading = 0
         self._log()

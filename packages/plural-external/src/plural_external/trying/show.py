@@ -10,7 +10,7 @@ _WIDTH = 300
 
 def lines(trace: atif.Trajectory) -> Iterator[str]:
     facts = trace.facts()
-    agent = one_line(f"{trace.agent.name} {trace.agent.version}")
+    agent = one_line(f"{trace.agent.name} (release {trace.agent.version})")
     dropped = f", {facts.dropped_steps:,} more dropped" if facts.dropped_steps else ""
     status = facts.status.replace("_", " ")
     yield f"Trace of {agent}: {counted(len(trace.steps), 'step')}{dropped}, {status}"

@@ -24,7 +24,9 @@ _NUMBER = re.compile(
 )
 # As in "order #42", which nobody means as a comment.
 _NUMBER_SIGN = re.compile(r" #\d")
+_NO_COLON = "could not find expected ':'"
 _HINTS = {
+    _NO_COLON: 'Write "name: value", with a space after the colon.',
     "unknown escape": "Put text that has backslashes in single quotes.",
     "'\\t'": "Indent with spaces, not tabs.",
     "mapping values are not allowed": 'Check the indentation, and quote text that holds ": ".',
@@ -53,7 +55,8 @@ class Document:
         except MarkedYAMLError as error:
             problem = str(error.problem)
             hint = next((h for sign, h in _HINTS.items() if sign in problem), "Correct it there.")
-            line = error.problem_mark.line + 1
+            # A key with no colon is noticed only on the next line.
+            line = (error.context_mark if _NO_COLON in problem else error.problem_mark).line + 1
             if ":\u00a0".encode() in data:
                 hint = "A colon is followed by a no-break space. Type a plain space there."
             raise self._error(line, f"this isn't valid YAML ({problem}). {hint}") from None

@@ -8,7 +8,7 @@ from plural_runner.cli.concluding import Ending, ending_options
 from plural_runner.cli.places import find_job, project_jobs
 from plural_runner.cli.running import given, scoring_options, sending_options, watched
 from plural_runner.cli.terminal import say, table, warn
-from plural_runner.results.wording import score
+from plural_runner.results.wording import percent, score
 
 
 @click.group()
@@ -52,7 +52,9 @@ def _size(overview: dict[str, Any]) -> str:
 
 def _scores(overview: dict[str, Any]) -> str:
     return ", ".join(
-        f"{each['agent_name']} {score(each['mean_floor'])}" for each in overview["aggregates"]
+        f"{each['agent_name']} {score(each['mean_floor'])}"
+        + (f" ({percent(each['coverage'])} scored)" if each["coverage"] < 1 else "")
+        for each in overview["aggregates"]
     )
 
 

@@ -53,6 +53,8 @@ def _print_problems(result: JobResult) -> None:
         say(f"    {one_line(error or '', 600)}")
     if len(causes) > _EXAMPLES:
         say(f"  and {counted(len(causes) - _EXAMPLES, 'other cause')}")
+    if any(trial.status == "error" and not trial.episode_id for trial in troubled):
+        say(f"  Once that is put right, run: plural job resume {result.job.job_id}")
     if repeated := sum(trial.executions > 1 for trial in result.trials):
         say(f"\n{counted(repeated, 'Trial')} took more than one execution.")
 

@@ -77,15 +77,17 @@ def print_line(label: str, value: Any, *, full: bool) -> None:
     """Indent every line of *value*, so that it can't pass for a heading of ours."""
     text = jsontext.as_text(value)
     text = text if full else shorten(text, _SHOWN_CHARS)
-    say(f"  {label:<11} " + text.replace("\n", "\n" + " " * 14))
+    say((f"  {label:<11} " + text.replace("\n", "\n" + " " * 14)).rstrip())
 
 
 def print_steps(trace: atif.Trajectory, *, full: bool) -> None:
+    speaker = None
     for step in trace.all_steps():
         if step.reasoning_content:
             print_line("reasoning", step.reasoning_content, full=full)
-        if text := atif.text_of(step.message):
-            print_line(step.source, text, full=full)
+        # With no line of its own, an agent's call would read as the last speaker's.
+        if (text := atif.text_of(step.message)) or step.source != speaker:
+            print_line(speaker := step.source, text, full=full)
         for call in step.tool_calls or ():
             print_line("  calls", _call(call.function_name, call.arguments), full=full)
         for result in step.observation.results if step.observation else ():

@@ -43,7 +43,7 @@ class Judges:
             async with room:
                 output = await judge.grade(task.instructions, task.expected, answer)
         except ModelError as error:
-            raise RuntimeFaultError(f"{error} To score it again: plural job rescore") from None
+            raise RuntimeFaultError(f"{error} To score it again: plural job rescore JOB") from None
         return Checked(output.score, output.evidence, {}, "")
 
     async def close(self) -> None:

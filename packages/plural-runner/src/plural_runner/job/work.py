@@ -91,7 +91,10 @@ def same_tasks(exam: Exam, folder: JobFolder, *, scoring_may_differ: bool) -> li
         fix = "Only keys and Verifiers may differ for a rescore. Undo the change, or run a new Job."
         if not scoring_may_differ:
             parts = "text, files, key, State, limits, or App or Verifier code"
-            fix = "Undo the change, or run a new Job. For a changed Verifier: plural job rescore"
+            fix = (
+                "Undo the change, or run a new Job. For a changed Verifier: "
+                f"plural job rescore {folder.path.name}"
+            )
         raise InputError(
             f"{counted(len(changed), 'Task')} changed or went missing since Job {folder.path.name} "
             f'began, starting with "{changed[0]}" (its {parts}).\n{fix}'
