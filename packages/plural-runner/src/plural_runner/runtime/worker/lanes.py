@@ -1,8 +1,8 @@
 """Reused threads. A Trial keeps one to itself, so it may block and use thread-bound objects.
 
-Waking them all at once only makes them queue for the interpreter's lock, at twice the cost. So
-they run as a relay: each wakes the next when its work is done, and the last one says so. Work that
-blocks stops the relay, so whoever starts one must `hurry` if it isn't over a moment later.
+Waking them all at once makes them queue for the interpreter's lock, with twice the switches.
+So they run as a relay: each wakes the next when its work is done, and the last one says so. Work
+that blocks stops the relay, so whoever starts one must `hurry` unless it is soon over.
 """
 
 import collections
@@ -18,7 +18,7 @@ from inspect import isawaitable
 from typing import Any
 
 # Looking for what ended Trials left in reference cycles gets only this share of the time.
-_COLLECTING_SHARE = 0.01
+_COLLECTING_SHARE = 0.005
 
 _this_thread = threading.local()
 
@@ -58,7 +58,12 @@ class Lanes:
 
     def give_back(self, lane: Lane, last: Work) -> None:
         """Offer *lane* again after its *last* work. One that is stuck never comes back."""
-        self.put(lane, partial(self._finish, lane, last))
+
+        def clear_up() -> None:
+            last()
+            self._collect_if_due()
+
+        self.put(lane, partial(self._finish, lane, clear_up))
 
     def pass_on(self) -> None:
         """Start the work that has waited longest."""
@@ -85,11 +90,13 @@ class Lanes:
         if runner := vars(_this_thread).pop("runner", None):
             with contextlib.suppress(BaseException):
                 runner.close()
+        self._idle.append(lane)
+
+    def _collect_if_due(self) -> None:
         if time.monotonic() > self._collect_at:
             self._collect_at, began = math.inf, time.thread_time()
             gc.collect()
             self._collect_at = time.monotonic() + (time.thread_time() - began) / _COLLECTING_SHARE
-        self._idle.append(lane)
 
 
 def settled(result: Awaitable[Any] | Any) -> Any:

@@ -29,6 +29,8 @@ from plural_runner.runtime.worker.lanes import Lane, Lanes
 
 # The longest that a call waits to start, or a reply to be sent, behind a call that blocks.
 _PATIENCE_SECONDS = 0.002
+# So many replies go without waiting for the rest, or the Job and the agent would stand idle.
+_ENOUGH_REPLIES = 6
 _READ_BYTES = 64 * 1024
 
 
@@ -127,6 +129,8 @@ class Server:
             fault = self._describe(error).encode(errors="backslashreplace").decode()
             line = jsontext.dumps([call, None, fault])
         self._outbox.append(line)
+        if len(self._outbox) >= _ENOUGH_REPLIES:
+            self._flush()
 
     def _flush(self) -> None:
         with self._sending, contextlib.suppress(ConnectionError):
