@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import attrs
 
-from plural.protocol import codec
+from plural.protocol import kinds
 from plural.protocol.errors import InputError
 
 Schema = dict[str, Any]
@@ -58,7 +58,7 @@ def field_types(record: type) -> dict[str, Any]:
 
 def records_within(kind: Any, found: set[type]) -> set[type]:
     """Add to *found* each record class that *kind* is made of, resolving its annotations."""
-    if codec.is_record(kind) and kind not in found:
+    if kinds.is_record(kind) and kind not in found:
         found.add(kind)
         parts = tuple(field_types(kind).values())
     else:
@@ -98,7 +98,7 @@ class _Builder:
     def fields(
         self, record: type, descriptions: Mapping[str, str], defaults: Mapping[str, Any]
     ) -> Schema:
-        hints, fields = field_types(record), codec.record_fields(record)
+        hints, fields = field_types(record), kinds.record_fields(record)
         properties = {name: dict(self._schema(hints[name])) for name in fields}
         for name, schema in properties.items():
             if name in descriptions:
@@ -125,17 +125,17 @@ class _Builder:
             return _SCALARS[origin]
         if origin is Literal or isinstance(kind, enum.EnumType):
             return _choices([getattr(member, "value", member) for member in arguments or kind])
-        if codec.is_union(kind):
+        if kinds.is_union(kind):
             return {"anyOf": [self._schema(member) for member in arguments]}
         if origin is tuple and arguments and ... not in arguments:
             items, count = [self._schema(item) for item in arguments], len(arguments)
             return {"type": "array", "prefixItems": items, "minItems": count, "maxItems": count}
-        if origin in codec.SEQUENCES:
+        if origin in kinds.SEQUENCES:
             return {"type": "array", "items": self._schema(arguments[0] if arguments else Any)}
-        if origin in codec.MAPPINGS:
+        if origin in kinds.MAPPINGS:
             values = self._schema(arguments[1] if arguments else Any)
             return {"type": "object", "additionalProperties": values or True}
-        if codec.is_record(kind):
+        if kinds.is_record(kind):
             return self._nested(kind)
         raise InputError(
             f"{getattr(kind, '__name__', kind)} can't travel as JSON. Use text, numbers, lists, "
@@ -171,7 +171,7 @@ def _field_defaults(record: type) -> dict[str, Any]:
         fields = attrs.fields(record)
     elif dataclasses.is_dataclass(record):
         fields = dataclasses.fields(record)
-    required = codec.record_fields(record)
+    required = kinds.record_fields(record)
     return {
         field.name: field.default
         for field in fields

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from plural.protocol import codec, jsontext, limits
+from plural.protocol import codec, jsontext, kinds, limits
 from plural.protocol.errors import FieldError, FieldPath, InputError
 
 T = TypeVar("T")
@@ -33,11 +33,11 @@ _HINTS = {
 }
 
 
-class _WrittenInt(int, codec.Written):
+class _WrittenInt(int, kinds.Written):
     pass
 
 
-class _WrittenFloat(float, codec.Written):
+class _WrittenFloat(float, kinds.Written):
     pass
 
 
@@ -157,7 +157,7 @@ def read(path: Path, name: str | None = None) -> Document:
 
 
 def plain(value: Any) -> Any:
-    """Return part of a document with ordinary numbers in place of `codec.Written` ones."""
+    """Return part of a document with ordinary numbers in place of `kinds.Written` ones."""
     return jsontext.loads(jsontext.dumps(value, default=float))
 
 

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NotRequired, TypeVar, get_args
 
-from plural.protocol import codec, schema
+from plural.protocol import codec, kinds, schema
 from plural.protocol.errors import FieldError, FieldPath, InputError
 from plural.protocol.messages import ActionSpec
 from plural.protocol.text import suggest
@@ -159,7 +159,7 @@ def initial_states(apps: Sequence[App[Any]], given: Any) -> list[dict[str, Any]]
 
 def _typed_fields(app: App[Any], given: Any) -> dict[str, Any]:
     kind = state_class(type(app))
-    fields = codec.record_fields(kind) if kind is not State else {}
+    fields = kinds.record_fields(kind) if kind is not State else {}
     if not isinstance(given, Mapping):
         raise FieldError(f"must be a mapping of the fields of {kind.__name__}.")
     own = getattr(vars(app).get("state"), "__dict__", {})

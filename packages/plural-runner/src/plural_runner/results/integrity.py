@@ -124,8 +124,10 @@ class Comparison:
     def _seconds_outside(self, step: atif.Step) -> float:
         if (time := step.time) is None:
             return 0
-        allowed = CLOCK_SKEW_SECONDS + (0 if time.tzinfo else _ZONE_SECONDS)
-        at = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        allowed = CLOCK_SKEW_SECONDS
+        if time.tzinfo is None:
+            time, allowed = time.replace(tzinfo=UTC), allowed + _ZONE_SECONDS
+        at = time.timestamp()
         gap = min(at - self._observed.started, 0) or max(at - self._observed.ended, 0)
         return gap if abs(gap) > allowed else 0
 
