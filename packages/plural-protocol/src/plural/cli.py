@@ -4,6 +4,8 @@ A half registers a click group under the entry point group `plural.commands`. It
 nothing heavy until a command runs, which keeps `--help` quick.
 """
 
+import atexit
+import gc
 import re
 import sys
 from importlib.metadata import entry_points
@@ -181,6 +183,8 @@ def assemble() -> str:
 
 
 def main() -> None:
+    # Python's last search for cycles would take up to a tenth of a second, and free nothing of use.
+    atexit.register(gc.freeze)
     hint = assemble()
     try:
         sys.exit(plural.main(prog_name="plural", standalone_mode=False))

@@ -60,8 +60,8 @@ class ServiceClient:
         try:
             async with self._posts.post(
                 self._url,
-                data=body,
-                headers={**headers, "Content-Type": "application/json"},
+                data=aiohttp.BytesPayload(body, content_type="application/json"),
+                headers=headers,
                 allow_redirects=False,
                 proxy=self._proxy,
                 timeout=timeout or self._posts.timeout,
