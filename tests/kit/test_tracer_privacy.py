@@ -215,7 +215,8 @@ def test_pattern_is_found_behind_an_escape_in_json_text(collector, padding):
     result = json.dumps({"note": f"{padding}SSN:\n123-45-6789"})
     pattern = r"\b\d{3}-\d\d-\d{4}\b"
     trace = written(collector, lambda run: run.tool("t", {}, result), redact=[pattern])
-    assert "SSN" in trace and "6789" not in trace
+    # Its random id and its times may hold any four digits.
+    assert "SSN" in trace and "6789" not in re.sub(r"[0-9a-f]{32}|T[\d:.]+Z", "", trace)
 
 
 PATTERNS = [r"\b\d{3}-\d\d\b", r"a\s1", r"\w+@\w", r"(?i)A\B.", r"a{e}", r"{id}", r"(?m)^a|1$"]
