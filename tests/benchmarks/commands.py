@@ -81,7 +81,7 @@ def write_project(folder, url, size):
     with (folder / "benchmarks/sums/sums.csv").open("w") as cases:
         print("question,answer,group", file=cases)
         for number in range(size.trials // 2):
-            a, b, padding = dice.randrange(10**4), dice.randrange(10**4), dice.randrange(30)
+            a, b, padding = dice.randint(1, 9999), dice.randint(1, 9999), dice.randrange(30)
             print(f"Add{' please' * padding}: {a} {b},{a + b},g{number % 7}", file=cases)
 
 
