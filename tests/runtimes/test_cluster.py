@@ -98,6 +98,7 @@ async def test_a_lost_nodes_trials_run_again_on_another(score, cluster):
         scored = await score(exam, script, concurrency=4)
     finally:
         cluster.add()
+    assert [trial.error for trial in scored.trials if trial.error] == []
     assert scored.outcomes == dict.fromkeys(names, ("completed", 1))
     again = {name for name, record in records(scored).items() if record.trial.executions > 1}
     assert 1 <= len(again) <= 4

@@ -14,8 +14,10 @@ import pytest
 from plural import App, InputError, action
 from plural_runner.definitions.root import import_file
 from plural_runner.runtime import process
+from plural_runner.runtime.interface import MOST_DISPLACEMENTS
 from tests.runtimes.apps import Notes, tasks
 from tests.runtimes.helpers import note_ok, observe, records, until
+from tests.support.scripted import answering
 
 
 @pytest.fixture(autouse=True)
@@ -228,3 +230,29 @@ def test_the_default_memory_limit_leaves_half_of_a_small_container_free(tmp_path
     (tmp_path / "max").write_text(f"{2**30}\n")
     monkeypatch.setattr(process, "_CONTAINER_LIMITS", [tmp_path / "max"])
     assert process.default_memory_mb() == 512
+
+
+@pytest.mark.parametrize("place", ["reset", "check"])
+@pytest.mark.parametrize(("losses", "outcome"), [(3, ("completed", 1)), (99, ("error", None))])
+async def test_a_trial_outlasts_several_lost_machines_but_not_endless_ones(
+    score, project, monkeypatch, place, losses, outcome
+):
+    lost = process.Ending("its machine was lost", from_outside=True)
+    monkeypatch.setattr(process.LocalProcess, "_ending", lambda *_: lost)
+    tally = project / "tally"
+
+    def survive(here):
+        if here == place:
+            with tally.open("a") as file:
+                file.write("x")
+            if len(tally.read_text()) <= losses:
+                os._exit(1)
+        return 1
+
+    class Doomed(App[Notes]):
+        def reset(self):
+            survive("reset")
+
+    exam = tasks({}, "a", apps=[Doomed()], check=lambda _: survive("check"))
+    assert (await score(exam, answering("Done."))).outcome == outcome
+    assert len(tally.read_text()) == min(losses, MOST_DISPLACEMENTS) + 1

@@ -24,7 +24,12 @@ from plural_runner.results.records import (
     Trial,
     TrialRecord,
 )
-from plural_runner.runtime.interface import DisplacedError, Host, RuntimeFaultError
+from plural_runner.runtime.interface import (
+    MOST_DISPLACEMENTS,
+    DisplacedError,
+    Host,
+    RuntimeFaultError,
+)
 
 _NO_TRACE = {"integrity": (integrity.NO_TRACE,)}
 
@@ -76,9 +81,9 @@ class TrialRun:
                     return self.failed(str(failure)), None
             except DisplacedError as lost:
                 self._note(f"Its worker was lost while it ran: {lost}.")
-                if self._alone:
-                    return self.failed(f"The App failed: {lost}."), None
                 self._displacements += 1
+                if self._displacements > MOST_DISPLACEMENTS:
+                    return self.failed(f"The App failed: {lost}."), None
                 self._alone = lost.suspect or self._displacements > 1
             except RuntimeFaultError as fault:
                 return self.failed(str(fault), fault.output), None

@@ -8,6 +8,10 @@ from attrs import Factory, frozen
 from plural_runner.definitions.app import App
 from plural_runner.definitions.verifier import Check
 
+# How often a Trial or check may lose its worker and run again. One lost node can cost several:
+# until Ray notices the loss, after some 15 s, new workers may fail to start as well.
+MOST_DISPLACEMENTS = 8
+
 
 class RuntimeFaultError(Exception):
     """The Trial's own App or Verifier failed. The message is for the team, never the agent."""

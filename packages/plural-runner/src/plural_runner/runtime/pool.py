@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from plural.protocol.errors import InputError
 from plural_runner.runtime.interface import (
+    MOST_DISPLACEMENTS,
     Acted,
     Blob,
     Checked,
@@ -96,11 +97,11 @@ class Pool:
         self, op: str, payload: Any, what: str, blob: Blob | None, seconds: float
     ) -> tuple[Any, str]:
         """Make a call that is safe to repeat, and return its value and what it printed."""
-        alone = False
+        displacements = 0
         while True:
             printed = Printed()
             try:
-                worker, key = await self._join(alone=alone, spread=False), next(_keys)
+                worker, key = await self._join(alone=displacements > 0, spread=False), next(_keys)
                 worker.logs.by_key[key] = printed
                 try:
                     call = worker.call(op, key, payload, what=what, seconds=seconds, blob=blob)
@@ -111,9 +112,8 @@ class Pool:
             except RuntimeFaultError as fault:
                 raise RuntimeFaultError(str(fault), str(printed)) from None
             except DisplacedError as lost:
-                if alone:
+                if (displacements := displacements + 1) > MOST_DISPLACEMENTS:
                     raise RuntimeFaultError(f"{what} failed: {lost}.") from None
-                alone = True
 
     async def stop(self) -> None:
         await self._crew.stop()
