@@ -96,6 +96,14 @@ def test_windows_encoding_is_named_and_then_read(load):
     assert seen(load("c.csv", name="id", encoding="cp1252")) == ROWS
 
 
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig"])
+def test_encoding_left_over_from_an_earlier_save_is_refused_not_garbled(load, saved_as):
+    with pytest.raises(InputError, match=r"encoding.* is cp1252, but .*c.csv is UTF-8.* Remove"):
+        load("c.csv", CLEAN.encode(saved_as), encoding="cp1252")
+    assert seen(load("c.csv", name="id", encoding=saved_as.upper())) == ROWS
+    assert len(load("c.csv", "question,answer\nPlain?,1\n", encoding="cp1252")) == 1
+
+
 def test_workbook_gives_the_same_tasks_from_whichever_sheet_has_them(load, workbook):
     rows = [[None, int(name), question, float(key)] for name, question, key in ROWS]
     cases = [["Doors"], [], [None, "ID", "Question ", "Answer"], rows[0], [], rows[1]]

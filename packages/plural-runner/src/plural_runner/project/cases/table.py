@@ -1,5 +1,6 @@
 """What every format of cases file is read into."""
 
+import codecs
 import contextlib
 import json
 import re
@@ -97,6 +98,8 @@ class Table:
         except LookupError:
             raise FieldError("isn't an encoding. Try cp1252.", ("encoding",)) from None
         with file:
+            if not codecs.lookup(encoding).name.startswith("utf"):
+                self._refuse_utf8(encoding)
             try:
                 yield file
             except UnicodeError:
@@ -107,3 +110,10 @@ class Table:
                     "name its encoding. For Western Windows, that is encoding: cp1252 under "
                     "cases, or --encoding cp1252 for benchmark init."
                 ) from None
+
+    def _refuse_utf8(self, named: str) -> None:
+        """A file saved again as UTF-8 would still be read, with "café" as "cafÃ©"."""
+        with contextlib.suppress(UnicodeError):
+            if not self.path.read_bytes().decode().isascii():
+                problem = f"is {named}, but {self.shown} is UTF-8 text. Remove the encoding."
+                raise FieldError(problem, ("encoding",))
