@@ -140,7 +140,9 @@ def main(total):
         expected = status, {"completed": 1, "agent_failure": 0}.get(status)
         assert (record["trial"]["status"], record["trial"]["score"]) == expected, (fault, record)
 
-    running = [sample for sample in samples if total * 0.2 < sample[0] < total * 0.98]
+    # Until the log grows, the resumed Job is still loading.
+    warm = max(total * 0.2, samples[0][0])
+    running = [sample for sample in samples if warm < sample[0] < total * 0.98]
     (from_trials, from_mb, _), (to_trials, to_mb, _) = running[0], running[-1]
     growth = (to_mb - from_mb) * 1e6 / (to_trials - from_trials)
     files = [count for *_, count in running]
