@@ -65,6 +65,7 @@ async def test_what_init_writes_runs_as_it_is(score):
         (["12", "1,5"], "", "number"),
         (["007", "12"], "", "exact"),
         (["A", "c"], "", "choice"),
+        (['{"doors": 1}', '{"doors": 2}'], "", "json"),
         (["deny", "approve"], "--verifier choice", "choice"),
         (["1", "2"], "--expected answer --expected Floor", "json"),
     ],

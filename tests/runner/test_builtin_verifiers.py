@@ -53,6 +53,14 @@ NUMBERS = {
     "$1,234.50": "1234.5",
     "-$5": "-5",
     "$-5": "-5",
+    "The balance is -£   1,200.00": "-1200",
+    "-US$45.10": "-45.1",
+    "-CHF\u00a045.10": "-45.1",
+    "-R$ 45,10": "-45.1",
+    "$10-$12": "12",
+    "- $5": "5",
+    "USD1200": "1200",
+    "RM1,200 for RM101": "1200",
     "\u22123 °C": "-3",
     "**-7**": "-7",
     "- 7": "7",
@@ -78,6 +86,14 @@ NUMBERS = {
     "3/4": "0.75",
     "1 1/2 cups": "1.5",
     "1½": "1.5",
+    "-½": "-0.5",
+    '2-1/2"': "2.5",
+    "The team's share - 3/4": "0.75",
+    "Answer \u2013 3/4": "0.75",
+    "2.5 \u00d7 10⁻⁴": "0.00025",
+    "3x10⁸ m/s": "3e8",
+    "18 doors【4:0†plan2.pdf】.": "18",
+    "Après vérification des factures, le montant total est de 1 234,56 €.": "1234.56",
     "-1/2": "-0.5",
     "2.5e3": "2500",
     "42, as of 2027-01-02": "42",
@@ -111,6 +127,8 @@ def test_number_reads_the_last_number_as_people_write_it(text):
         ("201", "See A-201", {}, 0),
         ("5", "1,5", {}, 0),
         ("1/2", "3/2", {}, 0),
+        ("3 + 4 = 7", "7", {}, 1),
+        ("3 and 4 #### 7", "7", {}, 1),
         (200, [1, 200], {}, 1),
         (12, {"doors": 12.0}, {}, 1),
         (1, True, {}, 0),
@@ -137,6 +155,18 @@ def test_number_compares_values(key, answer, options, right):
         ("A", "A is correct", 1),
         ("A", "A\nBecause it fits", 1),
         ("A", "A door", 0),
+        ("A", "Option A best describes it.", 1),
+        ("A", "The answer is A given the data.", 1),
+        ("A", "Answer: A **Paris**", 1),
+        ("A", "The answer is a **mammal**", 0),
+        ("A", "It is not option A here", 0),
+        ("B", "**B**. The whale is a **mammal**.", 1),
+        ("B", "B) A $50 fee applies", 1),
+        ("B", "B) Vitamin A deficiency at 25 °C", 1),
+        ("B", "a **b**", 0),
+        ("C", 'C. This is a "force majeure" clause.', 1),
+        ("yes", "Yes. There are no **exclusions** on invoice no. 4411.", 1),
+        ("no", "The answer is No. 2 are missing.", 1),
         ("B", "A or B", 0),
         ("B", "A B C D", 0),
         ("B", "b/c", 0),
@@ -160,6 +190,19 @@ def test_choice_tells_an_option_from_one_that_holds_it():
     answers = ["Approved.", "It is not approved", "needs review", "approved or needs_review"]
     marks = [[mark("choice", key, each, options=options) for each in answers] for key in options]
     assert marks == [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0]]
+
+
+@pytest.mark.parametrize("answer", ["It is **not** approved.", "*Not* approved", "_not_ approved"])
+def test_choice_reads_a_denial_that_is_emphasized(answer):
+    options = ["approved", "not approved"]
+    assert [mark("choice", key, answer, options=options) for key in options] == [0, 1]
+
+
+def test_non_refundable_is_not_refundable():
+    answer = "Non-refundable."
+    assert mark("contains", "refundable", answer, ignore_case=False) == 0
+    assert mark("choice", "refundable", answer, options=["refundable", "final"]) == 0
+    assert mark("choice", "non-refundable", answer, options=["refundable", "non-refundable"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -197,6 +240,13 @@ def test_regex_takes_the_key_or_an_option_as_its_pattern():
         ({"a": 1}, 'Not {"a": 1} but {"a": 2}', 0),
         ('{"a": 1, "b": 2}', {"a": 1}, 0.5),
         ({"total": "1.50", "paid": "TRUE"}, {"total": 1.5, "paid": True}, 1),
+        ({"a": "$1,200.50", "b": "-12,50 €"}, {"a": 1200.5, "b": -12.5}, 1),
+        ({"a": "12.50", "b": "1.234", "c": "$5"}, {"a": "12,50", "b": "1,234", "c": "€5"}, 1 / 3),
+        (
+            {"a": '["x", "y"]', "b": '["x"]', "c": "x"},
+            {"a": ["x", "y"], "b": [], "c": ["x"]},
+            1 / 3,
+        ),
         ({"id": "007", "version": "1.10"}, {"id": 7, "version": "1.1"}, 0),
         ({"paid": True, "n": 0}, {"paid": 1, "n": False}, 0),
         ({"a": None, "b": None}, {"a": None}, 0.5),
@@ -220,6 +270,9 @@ def test_json_gives_credit_by_field(key, answer, share):
         ("number", "(12.50)", "may or may not be negative"),
         ("number", "12.50-", "may or may not be negative"),
         ("number", [1, 2], "several numbers"),
+        ("number", "12'-6\"", "several numbers"),
+        ("number", "2h 30m", "several numbers"),
+        ("number", "$1,200 (FY 2024)", "several numbers"),
         ("choice", "approve", "no other options"),
         ("contains", ["red", ""], "blank"),
         ("regex", "(", "isn't a regular expression"),

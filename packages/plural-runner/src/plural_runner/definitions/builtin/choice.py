@@ -10,9 +10,17 @@ from plural_runner.definitions.builtin.text import as_whole_words, loosely, text
 from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
 _USUAL = (tuple("abcdefghij"), ("yes", "no"), ("true", "false"))
-_NEGATION = r"(?P<negated>(?:\b(?:can)?not|n't|\bnever) (?:(?:be|option|an?) )?[(\[\"'*`$]{0,3})"
+_NEGATION = (
+    r"(?P<negated>(?:\b(?:can)?not|n't|\bnever)[*`]{0,3} (?:(?:be|option|an?) )?[(\[\"'*`$]{0,3})"
+)
 # "A door", "I think" and "no doubt" name no option, but "A or B" and "A is right" do.
 _AS_A_WORD = r"(?! (?!(?:or|and|nor|is|was|seems|because|since|as|but|if|[b-j])\b)\w)"
+# What tells such a word from an option only while the letter case is still known.
+_CLARIFICATIONS = [
+    (re.compile(r"\b([Oo]ption|[Cc]hoice|[Aa]nswer is) A(?= )"), r"\1 (A)"),
+    (re.compile(r"""\b(a|no|[B-J][).][* ]{1,4}A) [*"'`$€£]{1,3}(?=\w)"""), r"\1 "),
+    (re.compile(r"(?<=\w )(?<!\bis )[Nn]o\. ?(?=\d)"), "number "),
+]
 
 
 @frozen(kw_only=True)
@@ -32,8 +40,12 @@ class Choice:
     def __call__(self, episode: ObservedEpisode) -> VerifierOutput:
         key = _label(episode.expected)
         answer = " | ".join(line for part in texts(episode.answer) for line in part.splitlines())
+        labels, answer = self._labels(key), loosely(answer)
+        # A longer option may itself hold such words, and must be found as it is written.
+        for pattern, clearer in _CLARIFICATIONS if " " not in "".join(labels) else ():
+            answer = pattern.sub(clearer, answer)
         named: dict[str, None] = {}
-        for found in _mentions(self._labels(key)).finditer(_folded(answer)):
+        for found in _mentions(labels).finditer(_folded(answer)):
             named[("not " if found["negated"] else "") + found["option"]] = None
         return verdict(list(named) == [key], ", ".join(named) or "no option", key)
 
@@ -73,8 +85,8 @@ def _mentions(labels: tuple[str, ...]) -> re.Pattern[str]:
     for label in sorted(labels, key=len, reverse=True):
         pattern = as_whole_words(label)
         if len(label) == 1 and label.isalpha():
-            # Not the d of "I'd", the e of "e.g." or the A of "A-201".
-            pattern = rf"(?<!\w')(?<!\b\w\.){pattern}(?!['.]\w|-\w\w)"
+            # Not the d of "I'd", the e of "e.g.", the C of "°C" or the A of "A-201".
+            pattern = rf"(?<!°)(?<!\w')(?<!\b\w\.){pattern}(?!['.]\w|-\w\w)"
         pattern += r"(?! was\b)" if label == "i" else ""
         patterns.append(pattern + (_AS_A_WORD if label in ("a", "i", "no") else ""))
     return re.compile(rf"{_NEGATION}??(?P<option>{'|'.join(patterns)})")

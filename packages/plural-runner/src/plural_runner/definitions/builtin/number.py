@@ -5,7 +5,7 @@ from typing import Any
 from attrs import field, frozen
 
 from plural_runner.definitions import fields
-from plural_runner.definitions.builtin.numerals import ARITHMETIC, last_number
+from plural_runner.definitions.builtin.numerals import ARITHMETIC, last_number, numbers_from_the_end
 from plural_runner.definitions.builtin.text import texts, verdict
 from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
@@ -22,6 +22,9 @@ _MISLEADING = {
     ),
     "is a formula and not its result": re.compile(r"=\S.*"),
 }
+# It leads with a number and isn't a worked solution: 2h 30m, or $1,200 (FY 2024).
+_BARE_AMOUNT = re.compile(r"\W{0,4}\d[^=#\n]{0,60}")
+_SEVERAL = "holds several numbers, of which only the last would count"
 
 
 @frozen(kw_only=True)
@@ -54,6 +57,8 @@ class Number:
             for fault, pattern in _MISLEADING.items():
                 if len(expected) < 60 and pattern.fullmatch(expected):
                     return fault
+            if _BARE_AMOUNT.fullmatch(expected) and list(numbers_from_the_end(expected))[1:]:
+                return _SEVERAL
         elif sum(last_number(part) is not None for part in texts(expected)) > 1:
-            return "holds several numbers, of which only the last would count"
+            return _SEVERAL
         return "holds no number" if last_number(expected) is None else None

@@ -6,6 +6,7 @@ Names (A-201, v1.2), dates, times, ratios, powers (cm^2) and subscripts (CO_2) a
 import decimal
 import re
 import unicodedata
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -20,21 +21,28 @@ _WRITTEN_WITH: dict[Mark, re.Pattern[str]] = {
     "point": re.compile(r"(?:(?!0)\d{1,3}(?:,\d{3})+|(?!0)\d\d?(?:,\d\d)+,\d{3}|\d*)(?:\.\d+)?"),
     "comma": re.compile(r"(?:(?!0)\d{1,3}(?:\.\d{3})+|\d+)(?:,\d+)?"),
 }
+CURRENCY = (
+    r"(?:[A-Z]{0,2}[$€£¥₹]"
+    r"|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SGD|HKD|SEK|NOK|DKK|PLN|BRL|MXN|ZAR))"
+)
 _TOKEN = re.compile(
     r"""
-      [A-Za-zÀ-ÖØ-öø-\u052f] -? \d [A-Za-z\d]* (?:[-.]\d[A-Za-z\d]*)*
+      [A-Za-zÀ-ÖØ-öø-\u052f] (?!\d{1,3},\d{3}(?!\d)) -? \d [A-Za-z\d]* (?:[-.]\d[A-Za-z\d]*)*
     | (?: \^ | (?<=[A-Za-z}])_ ) \{? -? \d+
     | (?: \d{4}-\d\d?-\d\d? | \d\d?-\d\d?-\d{4} ) (?!\d)
-    | (?: (?<![\d)%A-Za-z-]) (?P<minus>-) [$€£¥₹]? )?
-      (?: (?P<whole>\d{1,9}) [ ] (?=\d\d?/\d\d?(?![\d/])) )?
+    | (?: (?<![\d)%A-Za-z-]) (?P<minus>-) )? (?: CURRENCY \s{0,8} )?
+      (?: (?P<whole>\d{1,9}) [ -] (?=\d\d?/\d\d?(?![\d/])) )?
       (?P<digits> (?: \d+ | (?<![\w.])\.\d+ ) (?:[.,/:]\d+)* )
       (?P<exponent> [eE][-+]?\d{1,3}(?!\d) )?
       (?P<power> \^ \{? -? \d+ )?
-    """,
+    """.replace("CURRENCY", CURRENCY),
     re.VERBOSE,
 )
+# No token starts further than this before its first digit.
+_LONGEST_LEAD = len("-USD") + 8
 _DIGIT = re.compile(r"\d")
 _UNUSUAL = re.compile(r"[^\x00-\x7f]|[\\{^']")
+_LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 _RESPELLINGS: list[tuple[str, Any]] = [
     (r"[\u2010-\u2013\u2212\uff0d]", "-"),
     # A full-width comma between ordinary digits is punctuation.
@@ -44,33 +52,39 @@ _RESPELLINGS: list[tuple[str, Any]] = [
     ),
     (r"\{([,.])\}|\\([$%])|\\!", r"\1\2"),
     (r"(?<=\d)(?:\\[, ]|['\u2019\u00a0\u2009\u202f])(?=\d{3}(?!\d))", ""),
-    (r"[¼-¾⅐-⅞]", lambda sign: " " + unicodedata.normalize("NFKD", sign[0])),
+    # A fraction stands apart from what comes before it, unless that is its own minus sign.
+    (r"(?:(?<!-)|(?<=\d-)|(?<=\d -))(?=[¼-¾⅐-⅞]|\\[dt]?frac)", " "),
+    (r"[¼-¾⅐-⅞]", lambda sign: unicodedata.normalize("NFKD", sign[0])),
     (r"\u2044", "/"),
-    (r"\\[dt]?frac\{(-?[\d.,]{1,30})\}\{([\d.,]{1,30})\}", r" \1/\2"),
-    (r"(?<!\d)(?<!\d )- (?=\d+/)", "-"),
+    (r"\\[dt]?frac\{(-?[\d.,]{1,30})\}\{([\d.,]{1,30})\}", r"\1/\2"),
+    (r"(?<=10)(?<!\d10)⁻?[⁰¹²³⁴-⁹]+", lambda power: "^" + power[0].translate(_LOWERED)),
+    # How OpenAI's file search cites a source.
+    (r"【[\d:]+†[^【】]*】", ""),
     (r"(?<=\d) ?(?:\\times|\\cdot|[x*\u00d7]) ?10\^\{?([-+]?\d{1,3})(?!\d)\}?", r"e\1"),
 ]
 # Plain spaces group digits only in a text that holds no other number.
-_SPACED = re.compile(r"\D{0,40}\d{1,3}(?: \d{3})+(?:[.,]\d+)?\D{0,40}")
+_SPACED = re.compile(r"\D*+\d{1,3}(?: \d{3})+(?:[.,]\d+)?\D*+")
 
 
 def last_number(value: Any) -> Decimal | None:
     """Read 1,000 as 1000, 1,5 as 1.5, -$5 as -5 and 3/4 as 0.75."""
     if isinstance(value, str) and value.isdecimal():
         return Decimal(value)
+    return next(numbers_from_the_end(value), None)
+
+
+def numbers_from_the_end(value: Any) -> Iterator[Decimal]:
     for text in reversed(texts(value)):
-        # From the end, since a worked answer is long and full of numbers.
         for line in map(respelled, reversed(text.splitlines())):
             for found in reversed(_tokens(line)):
                 if found["digits"] and (number := _value(found)) is not None:
-                    return number
-    return None
+                    yield number
 
 
 def _tokens(line: str) -> list[re.Match[str]]:
-    """Prose is slow to search, and no token starts further before a digit than ^{-2 does."""
+    """Skip to the first digit, since prose is slow to search."""
     first = _DIGIT.search(line)
-    return list(_TOKEN.finditer(line, first.start() - len("^{-"))) if first else []
+    return list(_TOKEN.finditer(line, first.start() - _LONGEST_LEAD)) if first else []
 
 
 def respelled(text: str) -> str:

@@ -11,11 +11,13 @@ from plural.protocol import jsontext, limits
 from plural.protocol.text import shorten
 from plural_runner.definitions import fields
 from plural_runner.definitions.builtin.number import Number
+from plural_runner.definitions.builtin.numerals import CURRENCY, readings
 from plural_runner.definitions.builtin.text import canonical
 from plural_runner.definitions.verifier import ObservedEpisode, VerifierOutput
 
 # With no leading zero, since 007 is a name.
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d{1,3})?")
+_CURRENCY = re.compile(rf" ?{CURRENCY} *")
 _OPENING = re.compile(r'\{\s*"|\[(?=\s{0,80}(?:["\[\]{]|-?\d|true|false|null))')
 # Each may cost a pass over the whole answer.
 _MOST_FALSE_STARTS = 50
@@ -45,6 +47,8 @@ class Json:
         return VerifierOutput((len(marks) - len(wrong)) / len(marks), evidence)
 
     def _same(self, given: Any, right: Any) -> bool:
+        if isinstance(given, list | dict) and isinstance(right, str):
+            right = parsed if (parsed := _document(right)) is not None else right
         if isinstance(given, list) and isinstance(right, list):
             return len(given) == len(right) and all(map(self._same, given, right))
         if isinstance(given, dict) and isinstance(right, dict):
@@ -54,16 +58,26 @@ class Json:
             return given is not _ABSENT and given in (None, "") and right in (None, "")
         answer, key = canonical(given), canonical(right)
         # Two texts are numbers only if a tolerance says so: version 1.10 isn't 1.1.
-        as_numbers = self.tolerance or not (isinstance(given, str) and isinstance(right, str))
-        if as_numbers and _PLAIN_NUMBER.fullmatch(answer) and _PLAIN_NUMBER.fullmatch(key):
-            numbers = (Decimal(each.replace(",", "")) for each in (answer, key))
-            return Number(tolerance=self.tolerance).accepts(*numbers)
+        both_text = isinstance(given, str) and isinstance(right, str)
+        if self.tolerance or not both_text:
+            bare = [each if both_text else _CURRENCY.sub("", each, 1) for each in (answer, key)]
+            if all(map(_PLAIN_NUMBER.fullmatch, plain := list(map(_with_a_point, bare)))):
+                numbers = (Decimal(each.replace(",", "")) for each in plain)
+                return Number(tolerance=self.tolerance).accepts(*numbers)
         if self.ignore_case or isinstance(given, bool) or isinstance(right, bool):
-            return answer.casefold() == key.casefold()
-        return answer == key
+            answer, key = answer.casefold(), key.casefold()
+        # A cases file's 12,50 has become 12.50.
+        return key in (answer, _with_a_point(answer))
 
     def fault_in_key(self, expected: Any) -> str | None:
         return None if _document(expected) else "isn't a JSON object or list with something in it"
+
+
+def _with_a_point(text: str) -> str:
+    """Respell a number that can only be read with a decimal comma."""
+    read = readings(digits := text.removeprefix("-"))
+    only_comma = "," in digits and list(read) == ["comma"]
+    return text.replace(digits, read["comma"]) if only_comma else text
 
 
 def _pairs(given: Any, right: Any, path: str) -> Iterator[tuple[str, Any, Any]]:

@@ -128,8 +128,8 @@ def loosely(text: str) -> str:
 
 
 def as_whole_words(text: str) -> str:
-    """A pattern for *text* where it isn't part of a longer word, number or name such as A-201."""
-    before = rf"(?<!{_LETTER})" if re.match(_LETTER, text[:1]) else ""
+    """A pattern for *text* where it isn't part of a longer word or number: A-201, non-stop."""
+    before = rf"(?<!{_LETTER})(?<!\b[Nn]on-)" if re.match(_LETTER, text[:1]) else ""
     after = rf"(?!{_LETTER})" if re.match(_LETTER, text[-1:]) else ""
     if text[:1].isdigit():
         before += r"(?<!\d[.,])(?<!-)"

@@ -7,6 +7,7 @@ from typing import Any
 from plural.protocol.errors import FieldError, InputError
 from plural.protocol.jsontext import as_text
 from plural_runner.definitions.builtin.choice import Choice
+from plural_runner.definitions.builtin.structured import Json
 from plural_runner.project.cases.table import Table, folded
 from plural_runner.project.cases.tasks import read_table
 
@@ -56,7 +57,7 @@ def _usual(table: Table, role: str) -> str:
 
 
 def _fitting(keys: list[Any]) -> str:
-    if all(isinstance(key, dict) for key in keys):
+    if all(as_text(key).startswith("{") and not Json().fault_in_key(key) for key in keys):
         return "json" if keys else "exact"
     if all(_NUMERIC.fullmatch(as_text(key)) for key in keys):
         return "number"
