@@ -121,6 +121,42 @@ def test_workbook_cells_read_as_they_are_shown_without_rounding(load, workbook):
     assert keys[6:] == ["2027-01-02", "2027-01-02 09:30"]
 
 
+def test_workbook_codes_durations_and_sums_read_as_they_are_shown(load, workbook):
+    cells = [
+        (21341234, "00000\\-0000", "02134-1234"),
+        (12345678, "000-00-0000", "012-34-5678"),
+        (42, '"INV-"0000', "INV-0042"),
+        (12, '0" doors"', "12"),
+        (1200, '"$"#,##0.00', "1200.00"),
+        (datetime.timedelta(hours=37, minutes=30), "[h]:mm", "37:30"),
+        (datetime.timedelta(minutes=5), "[h]:mm:ss", "0:05:00"),
+        (100.1 - 100, "0.00", "0.10"),
+        (1234.56 - 1234.46, "General", "0.1"),
+        (1.0001e-6, "0.0000E+00", "0.0000010001"),
+        (12345.6789012, "General", "12345.6789012"),
+    ]
+    formats = {f"B{row}": layout for row, (_, layout, _) in enumerate(cells, 2)}
+    workbook({"S": [HEADER[1:], *(["Q", value] for value, *_ in cells)]}, formats)
+    keys = [task.expected for task in load("c.xlsx", verifiers="exact")]
+    assert keys == [text for *_, text in cells]
+
+
+@pytest.mark.parametrize(
+    ("value", "layout", "said"),
+    [
+        (19.99 * 1.0825, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', "21.64 but holds 21.639175"),
+        (1 / 3, "0.0%", "33.3% but holds 33.3333"),
+        (12.5, "0", "13 but holds 12.5"),
+    ],
+)
+def test_key_with_hidden_digits_needs_a_tolerance(load, workbook, value, layout, said):
+    workbook({"S": [HEADER[1:], ["Q", value]]}, {"B2": layout})
+    with pytest.raises(InputError, match=f'row 2: "answer" shows {said}.*tolerance'):
+        load("c.xlsx")
+    (task,) = load("c.xlsx", verifiers=[{"number": {"tolerance": 0.5}}])
+    assert task.expected.startswith(said.split()[-1])
+
+
 def test_decimal_comma_never_changes_a_number_that_the_workbook_stores(load, workbook):
     workbook({"S": [HEADER[1:], ["Q", 1.234], ["Q", "1.234"]]})
     assert [task.expected for task in load("c.xlsx", decimal="comma")] == ["1.234", "1234"]

@@ -25,6 +25,9 @@ def folded(column: str) -> str:
 class Numeral(str):
     """A cell that the file itself stores as a number, so that its decimal mark is certain."""
 
+    # What the sheet shows, if its format hides digits.
+    rounded: str | None = None
+
 
 class Row(NamedTuple):
     number: int

@@ -16,7 +16,7 @@ from plural_runner.definitions.task import Task, checked_verifiers, refuse_answe
 from plural_runner.definitions.verifier import Verifier
 from plural_runner.project.cases import decimals, records, sheets, workbook
 from plural_runner.project.cases.columns import Columns
-from plural_runner.project.cases.table import Table
+from plural_runner.project.cases.table import Numeral, Table
 
 _READERS: dict[str, Callable[[Table], None]] = {
     ".csv": sheets.read_delimited,
@@ -58,6 +58,9 @@ class Cases:
         self._environment, self._verifiers = environment, checked_verifiers(verifiers)
         self._info, self._tags, self._files = map(columns.of, ("info", "tags", "files"))
         self._resources: dict[str, Resource] = {}
+        checks = [getattr(each, "check", None) for each in self._verifiers]
+        self._kinds = set(map(type, checks))
+        self._digit_for_digit = columns.of("expected") if any(map(_is_strict, checks)) else ()
         refuse_answer_keys(dict.fromkeys(self._info), ("info",))
         if not columns.expected:
             for verifier in verifiers:
@@ -86,8 +89,7 @@ class Cases:
 
     def _settle_decimals(self, table: Table) -> None:
         """Text stays text: 1,5 is a decimal only to a Verifier that compares numbers."""
-        columns = self._columns
-        kinds = {type(getattr(each, "check", None)) for each in self._verifiers}
+        columns, kinds = self._columns, self._kinds
         if columns.decimal or Number in kinds or (Json in kinds and table.delimiter == ";"):
             for role in ("expected", "reference"):
                 decimals.settle(table, columns.of(role), columns.decimal, units=Number in kinds)
@@ -124,6 +126,12 @@ class Cases:
         named = self._columns.expected
         if not named:
             return None
+        for column in self._digit_for_digit:
+            if isinstance(key := cells.get(column), Numeral) and key.rounded:
+                raise InputError(
+                    f'"{column}" shows {key.rounded} but holds {key}, so either could be the key. '
+                    "ROUND it, show all its digits, or give the Verifier a tolerance."
+                )
         if isinstance(named, str):
             return _required(cells, named, "answer key")
         if not any(column in cells for column in named):
@@ -137,6 +145,11 @@ class Cases:
                 raise InputError("this would send the cases file, with its answer keys. Remove it.")
             self._resources[written] = resource
         return self._resources[written]
+
+
+def _is_strict(check: Any) -> bool:
+    """Say whether *check* compares numbers, and with no tolerance."""
+    return check == Number() or (isinstance(check, Json) and not check.tolerance)
 
 
 def _required(cells: dict[str, Any], column: str, what: str) -> Any:

@@ -1,28 +1,25 @@
-"""Cases in an xlsx file. Each cell becomes the text that it shows, with no digit rounded away."""
+"""Cases in an xlsx file."""
 
 import contextlib
-import datetime
 import itertools
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
 
 from plural.protocol import limits
 from plural.protocol.errors import FieldError, InputError
 from plural.protocol.text import one_line, suggest
+from plural_runner.project.cases.cells import shown
 from plural_runner.project.cases.sheets import TOP_ROWS, Header, add_rows, find_header
-from plural_runner.project.cases.table import Numeral, Table
+from plural_runner.project.cases.table import Table
 
 _UNPACKED_BYTES = 1024 * limits.MIB
 _UNCALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _ASKING = ("name", "instructions", "template")
-# Text, colours and padding in a number format.
-_LITERALS = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].')
 
 
 def read_workbook(table: Table) -> None:
@@ -39,7 +36,7 @@ def read_workbook(table: Table) -> None:
                 for cell in (row[at] for at in found.values() if at < len(row)):
                     if cell.value in placeholders and _may_be_formula(cell, header):
                         doubtful.add((cell.row, cell.column))
-                yield number, [_shown(cell) for cell in row]
+                yield number, [shown(cell) for cell in row]
 
         add_rows(table, header, shown_rows())
         # Read row by row, a sheet tells of neither its merged cells nor its formulas.
@@ -125,7 +122,7 @@ def _find_sheet(table: Table, book: Any) -> tuple[Any, Header]:
         raise FieldError(f"isn't in {table.shown}. {suggest(table.sheet, sheets)}", ("sheet",))
     headers = {
         title: find_header(
-            table, ([*map(_shown, row)] for row in itertools.islice(_cells(sheet), TOP_ROWS))
+            table, ([*map(shown, row)] for row in itertools.islice(_cells(sheet), TOP_ROWS))
         )
         for title, sheet in sheets.items()
     }
@@ -135,30 +132,3 @@ def _find_sheet(table: Table, book: Any) -> tuple[Any, Header]:
         raise FieldError(problem, ("sheet",))
     best = max(headers, key=lambda title: headers[title][:2])
     return sheets[best], headers[best]
-
-
-def _shown(cell: Any) -> str:
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return value.replace("_x000D_", "\r")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float):
-        return _numeral(value, _LITERALS.sub("", cell.number_format).partition(";")[0])
-    if isinstance(value, datetime.datetime | datetime.time):
-        layout = _LITERALS.sub("", cell.number_format).lower()
-        text = value.isoformat(timespec="seconds" if value.second or "s" in layout else "minutes")
-        return text.replace("T", " ") if "h" in layout else re.sub("T00:00$", "", text)
-    return str(value)
-
-
-def _numeral(value: float, layout: str) -> Numeral:
-    """Keep the zeros of 007 and 1.50, and the sign of 50%. A spreadsheet has 15 true digits."""
-    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
-    percent = "%" if "%" in layout else ""
-    whole, _, fraction = f"{abs(number.scaleb(2 if percent else 0)):f}".partition(".")
-    if zeros := re.fullmatch(r"[#,]*(0+)(?:\.(0+))?%?", layout.strip()):
-        whole, fraction = whole.zfill(len(zeros[1])), fraction.ljust(len(zeros[2] or ""), "0")
-    return Numeral(f"{'-' * (number < 0)}{whole}{'.' * bool(fraction)}{fraction}{percent}")
