@@ -1,5 +1,6 @@
 """Each formula against SciPy or statsmodels, and each interval against simulated truth."""
 
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -132,11 +133,24 @@ def test_the_interval_of_a_difference_is_walds_with_two_tasks_added():
     gaps = [1] * 5 + [-1] * 2 + [0] * 13 + [0.25]
     padded = stats.norm(np.mean([*gaps, 1, -1]), stats.sem([*gaps, 1, -1], ddof=0))
     assert formulas.difference_interval(counts(gaps)) == approx(padded.interval(0.95))
-    assert formulas.adjusted_wald_p(counts(gaps)) == approx(2 * padded.cdf(0))
+
+
+def test_shuffling_attempts_has_the_spread_of_every_permutation():
+    tasks = [((1, 0.5), (0, 0.25, 1), 3), ((1,), (0, 0, 1, 1), 2), ((0,), (1,), 1)]
+    total = variance = 0
+    for ours, theirs, count in tasks:
+        every = [*ours, *theirs]
+        gaps = [
+            np.mean(dealt[: len(ours)]) - np.mean(dealt[len(ours) :])
+            for dealt in itertools.permutations(every)
+        ]
+        total, variance = total + gaps[0] * count, variance + np.var(gaps) * count
+    assert formulas.shuffle_p(tasks) == approx(2 * stats.norm(0, variance**0.5).sf(abs(total)))
+    assert formulas.shuffle_p([((0.1, 0.1, 0.1), (0.1,), 9)]) == 1
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (4, 4), (10, 1), (1, 4)])
-@pytest.mark.parametrize(("tasks", "rate"), [(20, 0.95), (60, 0.6)])
+@pytest.mark.parametrize(("tasks", "rate"), [(10, 0.85), (20, 0.95), (60, 0.6)])
 def test_an_unchanged_agent_is_rarely_called_different(tasks, rate, ours, theirs):
     random, alarms = np.random.default_rng(6), 0
     for _ in range(500):

@@ -44,6 +44,16 @@ def test_a_vendor_can_show_its_totals_and_nothing_else(quiz, project, cli):
     assert 'Did you mean "acme"?' in cli(*sign[:-1], "acm", code=2).stderr
 
 
+def test_a_rescore_does_not_make_an_old_result_look_fresh(quiz, cli):
+    quiz.vendor("acme", 8)
+    first = quiz.run("acme").job
+    cli("scorecard", "keygen")
+    cli("job", "rescore", "latest")
+    card = json.loads(cli("job", "scorecard", "latest", "--agent", "acme").stdout)["scorecard"]
+    assert (card["rescored_from"], card["ran_at"][:19]) == (first.job_id, first.created_at[:19])
+    assert card["ran_at"][20:23] == first.job_id[16:19]
+
+
 def test_the_key_is_stored_encrypted_never_replaced_and_can_move_to_ci(project, cli, monkeypatch):
     public = cli("scorecard", "keygen").stdout
     assert "already set" in cli("scorecard", "keygen", code=2).stderr

@@ -109,6 +109,24 @@ def test_a_later_run_makes_up_for_an_outage_but_not_for_a_dodged_task():
     assert board(sheet([(1, 1), (1, None)]))[0].rank is None
 
 
+def test_a_run_that_scored_nothing_neither_undoes_a_whole_one_nor_hides_a_dodge():
+    nothing = sheet([(None,) * 4] * 2)
+    [row] = board(sheet([1, 1]), nothing)
+    assert (row.rank, row.mean_floor) == (1, 1)
+    [row] = board(sheet([1], exam_size=2), nothing)
+    assert (row.rank, row.mean_floor) == (None, 0.5)
+
+
+def test_trying_one_task_again_leaves_the_verdict_as_it_was():
+    for ahead, behind, tied in (
+        ([1] * 40, [0.95] * 40, False),
+        ([1] * 20, [1] * 15 + [0] * 5, True),
+    ):
+        runs = sheet(ahead, "a"), sheet(behind, "b")
+        again = sheet([1], "a", exam_size=len(ahead))
+        assert [board(*runs)[0].tied_with_next, board(*runs, again)[0].tied_with_next] == [tied] * 2
+
+
 def test_a_job_under_way_does_not_cost_a_revision_its_rank():
     job, tasks, trials = records(acme=[(1, 1), (1, 1)])
     assert board(sheet([1, 0]), *sheets(job, tasks, trials[:1]))[0].rank == 1

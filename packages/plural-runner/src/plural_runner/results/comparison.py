@@ -11,11 +11,11 @@ from plural_runner.results.formulas import Interval
 from plural_runner.results.records import AgentRecord
 from plural_runner.results.sheets import Scores, Sheet, estimate, floor
 
-Method = Literal["mcnemar", "sign_flip", "adjusted_wald"]
+Method = Literal["mcnemar", "sign_flip", "shuffle"]
 METHOD_NAMES: dict[Method, str] = {
     "mcnemar": "exact McNemar test",
     "sign_flip": "sign-flip test",
-    "adjusted_wald": "adjusted Wald test",
+    "shuffle": "sign-flip and shuffle tests",
 }
 # How many Tasks had each pair of outcomes.
 Pairs = Counter[tuple[Scores, Scores]]
@@ -116,12 +116,17 @@ def compare_lined_up(tasks: Sequence[str], a: Contender, b: Contender) -> Compar
 
 def significance(pairs: Pairs) -> tuple[float, Method]:
     differences = _differences(pairs)
+    p = formulas.sign_flip_p(differences)
     # A mean of few attempts less a mean of many is lopsided even for one and the same agent, so
-    # flipping signs would find differences that aren't there.
+    # flipping signs alone would find differences that aren't there.
     if any(len(ours) != len(theirs) for ours, theirs in pairs):
-        return formulas.adjusted_wald_p(differences), "adjusted_wald"
-    whole = differences.keys() <= {-1, 0, 1}
-    return formulas.sign_flip_p(differences), "mcnemar" if whole else "sign_flip"
+        tasks = ((_floored(ours), _floored(theirs), n) for (ours, theirs), n in pairs.items())
+        return max(p, formulas.shuffle_p(tasks)), "shuffle"
+    return p, "mcnemar" if differences.keys() <= {-1, 0, 1} else "sign_flip"
+
+
+def _floored(scores: Scores) -> list[float]:
+    return [score or 0 for score in scores]
 
 
 def _differences(pairs: Pairs) -> dict[float, int]:

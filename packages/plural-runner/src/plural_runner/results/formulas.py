@@ -6,7 +6,7 @@ had each value.
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 Interval = tuple[float, float]
 
@@ -61,12 +61,6 @@ def difference_interval(differences: Mapping[float, int]) -> Interval:
     return max(centre - Z * error, -1.0), min(centre + Z * error, 1.0)
 
 
-def adjusted_wald_p(differences: Mapping[float, int]) -> float:
-    """The test that `difference_interval` inverts."""
-    centre, error = _adjusted(differences, lowest=-1, added=1)
-    return _normal_p(centre / error)
-
-
 def _adjusted(values: Mapping[float, int], *, lowest: float, added: float) -> tuple[float, float]:
     """Return the mean and its standard error, with imagined Tasks at each end of the scale.
 
@@ -98,6 +92,21 @@ def sign_flip_p(differences: Mapping[float, int]) -> float:
     left, right = _signed_sums(sizes[::2]), sorted(_signed_sums(sizes[1::2]))
     as_low = sum(bisect.bisect(right, -total - part + ROUNDING) for part in left)
     return min(2 * as_low / (len(left) * len(right)), 1.0)
+
+
+def shuffle_p(tasks: Iterable[tuple[Sequence[float], Sequence[float], int]]) -> float:
+    """The chance of a total this far from 0, were each Task's attempts dealt out at random.
+
+    It takes each pair of outcomes with its number of Tasks, and uses the normal approximation.
+    """
+    total = variance = 0.0
+    for ours, theirs, count in tasks:
+        every = [*ours, *theirs]
+        centre = math.fsum(every) / len(every)
+        spread = math.fsum([(score - centre) ** 2 for score in every]) / (len(every) - 1)
+        total += (math.fsum(ours) / len(ours) - math.fsum(theirs) / len(theirs)) * count
+        variance += spread * (1 / len(ours) + 1 / len(theirs)) * count
+    return _normal_p(total / math.sqrt(variance)) if abs(total) > ROUNDING else 1.0
 
 
 def _signed_sums(sizes: list[float]) -> list[float]:

@@ -57,7 +57,7 @@ class Baseline:
                 f" Not compared: {counted(found.a.unpaired, 'Task')} that the baseline lacks, "
                 "didn't score or ran in another form."
             )
-        if found.tasks < _FEWEST_TO_TELL and found.method != "adjusted_wald":
+        if found.tasks < _FEWEST_TO_TELL:
             message += " So few Tasks can't show a regression; use --fail-under."
         return GateResult(
             agent_name=sheet.agent.name,

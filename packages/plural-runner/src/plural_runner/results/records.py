@@ -68,6 +68,14 @@ class JobRecord:
         return self.first_job or self.rescored_from or self.job_id
 
     @property
+    def ran_at(self) -> str:
+        """When that Job began, as its id spells it."""
+        if not self.rescored_from:
+            return self.created_at
+        began = datetime.strptime(f"{self.ran_as[:19]}Z", "%Y%m%d-%H%M%S-%f%z")
+        return timestamp(began.timestamp())
+
+    @property
     def trial_count(self) -> int:
         return self.task_count * self.attempts * len(self.agents)
 

@@ -20,7 +20,7 @@ def scorecard_of(sheet: Sheet, *, issued_at: str) -> scorecard.Scorecard:
     return scorecard.Scorecard(
         issued_at=issued_at,
         job_id=job.job_id,
-        ran_at=job.created_at,
+        ran_at=job.ran_at,
         rescored_from=job.rescored_from and job.ran_as,
         agent=scorecard.Agent(
             name=agent.name,

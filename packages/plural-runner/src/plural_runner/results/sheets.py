@@ -203,8 +203,10 @@ def _pooled(runs: list[Sheet]) -> Sheet:
     names = {task: name for run in runs for task, name in run.names.items()}
     rows: dict[str, list[Sequence[Mark]]] = {task: [] for task in names}
     for run in runs:
+        # A run that scored nothing, as with a wrong key, mustn't ask later ones for more attempts.
+        kept = None if len(runs) == 1 or run.estimate.coverage else 1
         for task, marks in run.marks.items():
-            rows[task].append(marks)
+            rows[task].append(marks[:kept])
     return Sheet(
         agent=runs[-1].agent,
         jobs=[job for run in runs for job in run.jobs],
