@@ -196,10 +196,13 @@ async def test_a_log_cut_at_any_byte_opens_with_every_whole_trial(score):
     scored = await score([question("a"), question("é")], answering("ünï\ncode"), concurrency=1)
     folder = scored.folder
     log = folder.trials_file.read_bytes()
+    # Verifiers run side by side, so either Trial may have ended first.
+    written = sorted(scored.trials, key=lambda trial: log.index(trial.trial_id.encode()))
     for size in range(len(log) + 1):
         folder.trials_file.write_bytes(log[:size])
-        whole = scored.trials[: log[:size].count(b"\n")]
-        assert folder.trials() == [record.trial for record in folder.records()] == whole
+        whole = written[: log[:size].count(b"\n")]
+        assert [record.trial for record in folder.records()] == whole
+        assert folder.trials() == [trial for trial in scored.trials if trial in whole]
         JobWriter(folder).close()
         assert folder.trials_file.read_bytes() == log[: log.rfind(b"\n", 0, size) + 1]
 
