@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -64,7 +64,8 @@ async def test_stopping_service_refuses_new_starts_and_finishes_the_running_ones
             pool.submit(run_job, [tally_task(way)], {"vendor": url}, transport=way)
             for way in ("http", "channel")
         ]
-        wait_until(lambda: len(list(tmp_path.glob("*.began"))) == 2)
+        while len(list(tmp_path.glob("*.began"))) < 2:
+            assert not [job.result() for job in wait(jobs, 0.02).done]
         async with dialled(url) as line:
             process.terminate()
             while True:

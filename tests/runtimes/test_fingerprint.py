@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,9 @@ import plural
 import plural_runner
 from plural_runner.definitions.fingerprint import Fingerprints
 from plural_runner.definitions.root import import_file, inside
+from plural_runner.job.plan import Exam
 from tests.support.processes import write_files
+from tests.support.tally import tally_task
 
 TASKS = '''
 import dataclasses, enum, functools, math, re, collections, decimal
@@ -223,3 +227,21 @@ def test_long_chain_of_objects_is_hashed_to_its_end(hashes):
     assert hashes(code, "value") != hashes(code.replace("EDIT", "edited"), "value")
     with pytest.raises(plural.InputError, match="linked over 10,000 deep"):
         hashes(code.replace("500", "5000"), "value")
+
+
+def test_jobs_on_several_threads_can_hash_their_code_at_once():
+    class Litter:
+        """Its finalizer lets another thread run in the middle of whatever sets off a collection."""
+
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0.001)
+
+    def hashed(_):
+        Litter()
+        return Exam(tally_task("t")).hash
+
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(hashed, range(100)))) == 1

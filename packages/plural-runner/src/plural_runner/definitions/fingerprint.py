@@ -17,6 +17,7 @@ import marshal
 import os
 import re
 import string
+import threading
 from collections.abc import Mapping
 from pathlib import PurePath
 from types import (
@@ -50,6 +51,7 @@ _HELD_IN: dict[type, tuple[str, ...]] = {
     string.Template: ("template",),
     enum.Enum: ("value",),
 }
+_parsing = threading.Lock()
 
 
 class Fingerprints:
@@ -163,7 +165,7 @@ class Fingerprints:
             # It may not have been imported yet, so its whole text counts.
             if source := their_source(module, function.__globals__.get("__package__")):
                 with contextlib.suppress(SyntaxError, ValueError):
-                    yield _spelled(ast.parse(source.read_bytes()))
+                    yield _spelled(_parsed(source.read_bytes()))
 
     def _reached(self, value: Any, attributes: list[str], seen: set[str]) -> Parts:
         """Of one of the team's modules, count only the attributes that the function names."""
@@ -196,11 +198,17 @@ class Fingerprints:
             by_line = self._syntax[file] = {}
             linecache.checkcache(file)
             with contextlib.suppress(SyntaxError):
-                for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+                for node in ast.walk(_parsed("".join(linecache.getlines(file)))):
                     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
                         first: Any = (getattr(node, "decorator_list", None) or [node])[0]
                         by_line.setdefault(first.lineno, []).append(node)
         return self._syntax[file]
+
+
+def _parsed(source: str | bytes) -> ast.Module:
+    # Python 3.11.7 raises SystemError if Jobs on two threads parse at once.
+    with _parsing:
+        return ast.parse(source)
 
 
 def _attributes(owner: FunctionType | ModuleType) -> dict[str, Any]:
