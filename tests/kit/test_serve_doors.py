@@ -11,7 +11,7 @@ import weakref
 
 import aiohttp
 import pytest
-from fastapi import FastAPI
+from fastapi import BackgroundTasks, Depends, FastAPI
 
 from plural.external import JobUnreachableError, Tracer, serve
 from plural.protocol import atif, channel, codec, limits, messages, signing
@@ -402,3 +402,16 @@ def test_trace_that_cannot_be_encoded_never_costs_the_answer(patient, monkeypatc
     with served(serve.app(shout)) as url:
         assert post(url, start_message("hi")).body == {"response": "HI"}
     assert "the trace wasn't kept. It couldn't be encoded (ZeroDivisionError)" in caplog.text
+
+
+def test_background_tasks_of_the_host_s_dependencies_run_beside_a_long_episode():
+    audited = threading.Event()
+
+    def audit(tasks: BackgroundTasks):
+        tasks.add_task(audited.set)
+
+    app, endpoint = FastAPI(), serve.endpoint(lambda episode, run: audited.wait(60))
+    app.add_api_route("/", endpoint, methods=["POST"], dependencies=[Depends(audit)])
+    with served(app) as url:
+        assert post(url, start_message()).status == 202
+        assert audited.wait(60)

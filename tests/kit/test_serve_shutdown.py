@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from tests.support.processes import free_port, listening, wait_until
-from tests.support.serving import dialled
+from tests.support.serving import dialled, post, start_message
 from tests.support.tally import assert_honest_success, project, run_job, tally_task
 
 SERVICE = """
@@ -45,11 +45,11 @@ host = Starlette(routes=routes, middleware=[passing])
 """
 
 
-def service(folder, server, target, seconds):
+def service(folder, server, target, seconds, *flags):
     (folder / "service.py").write_text(SERVICE)
     port = free_port()
     address = ["--port", port] if server == "uvicorn" else ["--bind", f"127.0.0.1:{port}"]
-    command = [sys.executable, "-m", server, f"service:{target}", *address]
+    command = [sys.executable, "-m", server, f"service:{target}", *address, *flags]
     env = {"SHUTDOWN_SECONDS": str(seconds)}
     return f"http://127.0.0.1:{port}/", listening(command, port, cwd=folder, env=env)
 
@@ -102,6 +102,17 @@ def test_stuck_episode_is_given_up_and_does_not_keep_the_service_alive(
     assert "The service shut down" in record.trial.error
     assert record.has_trace
     assert "Unclosed" not in capfd.readouterr().err
+
+
+def test_worker_that_has_served_its_last_request_still_finishes_its_channel_s_episode(tmp_path):
+    url, running = service(tmp_path, "uvicorn", "app", 100, "--limit-max-requests", "3")
+    with project(tmp_path), running as process, ThreadPoolExecutor() as pool:
+        job = pool.submit(run_job, [tally_task("last")], {"vendor": url}, transport="channel")
+        wait_until((tmp_path / "last.began").exists)
+        wait_until(lambda: post(url, start_message()).status == 503)
+        (tmp_path / "last.go").touch()
+        assert_honest_success(job.result()[0])
+        process.wait(60)
 
 
 def test_app_without_a_key_does_not_start(tmp_path):

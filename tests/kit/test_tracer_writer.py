@@ -138,6 +138,29 @@ def run_script(collector, script):
     return done.stderr
 
 
+def test_traces_are_flushed_before_uvicorn_ends_by_sigterm(collector):
+    script = """
+import signal, uvicorn
+
+async def app(scope, receive, send):
+    await receive()
+    tracer().run("serving").finish()
+    await send({"type": "lifespan.startup.complete"})
+    signal.raise_signal(signal.SIGTERM)
+    await receive()
+    tracer().run("last").finish()
+    await send({"type": "lifespan.shutdown.complete"})
+
+tracer().run("warm").finish()
+tracer().flush(60)
+# As abrupt as the default action, but with a clean exit code.
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+uvicorn.run(app, port=0, log_level="error")
+"""
+    assert run_script(collector, script) == ""
+    assert [said(trace)[0][1] for trace in collector.traces] == ["warm", "serving", "last"]
+
+
 def test_traces_are_flushed_at_exit(collector):
     assert run_script(collector, "tracer().run('bye').finish()") == ""
     assert [said(trace) for trace in collector.traces] == [[("user", "bye")]]

@@ -1,11 +1,9 @@
 """The doors of a service: a signed POST, and a signed WebSocket at the same address."""
 
-import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypedDict, Unpack, cast
 
-from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -125,15 +123,7 @@ async def _post(service: Service, request: Request, ca_bundle: CaBundle) -> Resp
     first_reply = Awaited()
     link_for = functools.partial(HttpLink, ca_bundle=ca_bundle, server_loop=first_reply.loop)
     episode = service.take(body, link_for, first_reply.resolve)
-    response = web.response(await first_reply, service.headers)
-    if episode and not episode.done():
-        response.background = BackgroundTask(_outlast, episode)
-    return response
-
-
-async def _outlast(episode: asyncio.Task[None]) -> None:
-    """Keep the request's handler alive, since a stopping server waits for its handlers."""
-    await asyncio.wait([episode])
+    return web.response(await first_reply, service.headers, outlasting=episode)
 
 
 async def _upgrade(service: Service, socket: WebSocket) -> None:

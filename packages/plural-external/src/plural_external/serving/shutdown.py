@@ -6,12 +6,15 @@ hypercorn has cancelled every handler. So each is met earlier, in its own way.
 
 import asyncio
 import contextlib
+import functools
 import signal
 import threading
 from collections.abc import Callable
 from types import FrameType
 
 from starlette.types import Scope
+
+from plural_external.stopping import around_uvicorns_shutdown
 
 # Time to tell the Job about the episodes that had to be cut short.
 FAREWELL_SECONDS = 3
@@ -34,10 +37,17 @@ class Shutdown:
         if threading.current_thread() is threading.main_thread():
             self._delay(signal.SIGTERM)
             self._delay(signal.SIGINT)
+            # A worker that has reached its limit of requests stops with no signal.
+            around_uvicorns_shutdown(before=self._wind_down)
 
     def begin(self) -> None:
         self.begun = True
         self._draining = self._draining or self.loop.create_task(self._drain())
+
+    async def _wind_down(self) -> None:
+        if self.episodes:
+            self.begin()
+            await self.finished
 
     async def _drain(self) -> None:
         if self.episodes:
@@ -65,6 +75,7 @@ class Shutdown:
             self.begin()
             self.finished.add_done_callback(lambda _: pass_on(number, None))
 
+        @functools.wraps(pass_on)
         def ours(_: int, frame: FrameType | None) -> None:
             if self.episodes and self.loop.is_running():
                 self.loop.call_soon_threadsafe(drain_first)

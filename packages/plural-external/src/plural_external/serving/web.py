@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from plural.protocol import limits
 from plural_external import http
@@ -26,13 +26,31 @@ async def read_capped(request: Request, limit: int) -> bytes:
     return bytes(body[: limit + 1])
 
 
-def response(reply: Reply, headers: dict[str, str] | None = None) -> Response:
-    return Response(
+class _Response(Response):
+    # Not its `background`, which FastAPI needs for the tasks of the host's dependencies.
+    outlasting: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await super().__call__(scope, receive, send)
+        if self.outlasting and not self.outlasting.done():
+            await asyncio.wait([self.outlasting])
+
+
+def response(
+    reply: Reply,
+    headers: dict[str, str] | None = None,
+    *,
+    outlasting: asyncio.Task[None] | None = None,
+) -> Response:
+    """Its handler ends only after *outlasting*, since a stopping server waits for its handlers."""
+    made = _Response(
         reply.body,
         reply.status,
         {**reply.headers, **(headers or {})},
         media_type="application/json" if reply.body else None,
     )
+    made.outlasting = outlasting
+    return made
 
 
 def serve_on_loopback(app: ASGIApp) -> str:

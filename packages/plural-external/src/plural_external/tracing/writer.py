@@ -4,6 +4,7 @@ The queue holds recordings, not documents, so a newer write of a run replaces on
 waiting. One upload is under way at a time; episodes' traces never wait for it.
 """
 
+import asyncio
 import atexit
 import functools
 import heapq
@@ -23,6 +24,7 @@ from plural.protocol.text import counted
 from plural_external import http
 from plural_external.config import Config
 from plural_external.hubclient import Hub
+from plural_external.stopping import around_uvicorns_shutdown
 from plural_external.tracing import document
 from plural_external.tracing.recording import Recording
 from plural_external.tracing.upload import upload
@@ -48,6 +50,7 @@ class Writer:
             self._hub = Hub(config.plural, key)
             # Now, since an import on our thread could be cut short by a fork or by exit.
             importlib.import_module("aiohttp")
+            around_uvicorns_shutdown(after=_close_all_off_the_loop)
         self._reset()
         _writers.add(self)
 
@@ -69,7 +72,9 @@ class Writer:
 
     def write(self, recording: Recording) -> None:
         with self._changed:
-            idle = not self._queue
+            if idle := not self._queue:
+                # Each time, since the server may have started after the first trace.
+                around_uvicorns_shutdown(after=_close_all_off_the_loop)
             self._enqueue(recording)
             self._wake(idle or recording.send is not None or bool(self._unlogged))
 
@@ -247,6 +252,10 @@ def _close_all() -> None:
     deadline = time.monotonic() + EXIT_SECONDS
     for writer in list(_writers):
         writer.close(max(0, deadline - time.monotonic()))
+
+
+async def _close_all_off_the_loop() -> None:
+    await asyncio.to_thread(_close_all)
 
 
 def _close_with_worker_process(writer: Writer) -> None:
