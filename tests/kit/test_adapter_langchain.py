@@ -1,12 +1,18 @@
 import asyncio
+import datetime
 import json
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
+import pydantic
 import pytest
+from fastapi import BackgroundTasks, FastAPI
+from fastapi.responses import StreamingResponse
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,6 +27,7 @@ from plural_external.tracing.answers import final_answer
 from plural_external.tracing.tracer import episode_tracer
 from tests.support.frameworks import assert_two_lookups, chat_model, graph, lookup, two_lookups
 from tests.support.openai_stub import MODEL, Reply, call, openai_stub, refuse, say
+from tests.support.serving import served
 from tests.support.tracing import episode_run, facts, model_steps, said, text, tool_uses, valid
 
 
@@ -239,3 +246,66 @@ def test_call_recorded_by_hand_as_well_is_one_step(collector, tracer, config):
     trace = collector.only(tracer)
     assert said(trace) == [("user", "Hi."), ("agent", "Hello.")]
     assert trace["final_metrics"]["total_prompt_tokens"] == 100
+
+
+def test_capture_of_a_request_s_run_holds_in_its_stream_and_background_task(
+    collector, tracer, config
+):
+    app, model = FastAPI(), FakeListLLM(responses=["PRIVATE reply"])
+
+    @app.middleware("http")
+    async def private_tenant(request, call_next):
+        if request.url.path == "/generator":
+            return await call_next(request)
+        with tracer.run(capture={"messages": False}):
+            return await call_next(request)
+
+    @app.get("/background")
+    def background(tasks: BackgroundTasks):
+        tasks.add_task(model.invoke, "PRIVATE question", config)
+
+    @app.get("/generator")
+    def generator():
+        def events():
+            with tracer.run(capture={"messages": False}, tags={"own": "run"}):
+                yield "start"
+                yield model.invoke("PRIVATE question", config)
+
+        return StreamingResponse(events())
+
+    with served(app) as url:
+        for path in ("/generator", "/background"):
+            urllib.request.urlopen(url + path).read()
+    called = [trace for trace in collector.finished(tracer) if model_steps(trace)]
+    assert [facts(trace)["tags"] for trace in called] == [{"own": "run"}, {}]
+    assert "PRIVATE" not in text(collector.traces)
+
+
+def test_system_prompt_that_is_flattened_for_a_completion_model_is_still_not_captured(collector):
+    tracer = collector.tracer(capture={"system_prompt": False})
+    prompt = ChatPromptTemplate([("system", "SECRET rule\nand another"), ("human", "{q}")])
+    chain = prompt | FakeListLLM(responses=["Text."])
+    chain.invoke({"q": "Why?"}, {"callbacks": [PluralCallbackHandler(tracer)]})
+    assert said(collector.only(tracer)) == [("system", ""), ("user", "Why?"), ("agent", "Text.")]
+
+
+def test_answer_is_the_message_s_own_text_or_the_tool_s_that_ended_the_graph():
+    blocks = [
+        {"type": "mcp_list_tools", "id": "l", "tools": []},
+        {"type": "text", "text": "1,"},
+        {"type": "text", "text": "200 doors", "citations": []},
+    ]
+    assert final_answer(AIMessage(blocks)) == AIMessage(blocks).text == "1,200 doors"
+    assert final_answer(AIMessage([{"type": "text", "text": "[text]"}])) == "[text]"
+    calls, result = [{"name": "f", "args": {}, "id": "c"}], ToolMessage("42", tool_call_id="c")
+    assert final_answer({"messages": [AIMessage("", tool_calls=calls), result]}) == "42"
+    assert final_answer({"messages": [AIMessage("41", tool_calls=calls), result]}) == "41"
+
+
+def test_structured_answer_is_the_json_that_its_model_spells():
+    class Found(pydantic.BaseModel):
+        source: pydantic.HttpUrl
+        took: datetime.timedelta
+
+    fields = {"source": "https://example.com/a", "took": "PT1H"}
+    assert final_answer({"found": Found(**fields)}) == {"found": fields}

@@ -97,6 +97,16 @@ async def acts_at_once(episode, run):
 
 
 @scenario
+async def leaves_an_action_running(episode, run):
+    slow = asyncio.ensure_future(episode.act("mark", seconds=0.2))
+    while not (slow.done() or episode.episode._client._acting):
+        await asyncio.sleep(0.01)
+    await episode.finish("ok")
+    with contextlib.suppress(EpisodeClosedError):
+        await slow
+
+
+@scenario
 async def errs(episode, run):
     assert await episode.act("mark", number=-1) == {"error": "No negative marks."}
     assert "number" in (await episode.act("mark", number="one"))["error"]
@@ -219,6 +229,12 @@ def test_actions_may_be_taken_from_several_threads_or_tasks(records):
     for record in records.of("acts_at_once"):
         assert_honest_success(record)
         assert sorted(record.state.value["marks"]) == [0, 1, 2, 3, 4, 5]
+
+
+def test_action_that_is_still_running_at_the_end_is_traced_and_earns_no_finding(records):
+    for record in records.of("leaves_an_action_running"):
+        assert_honest_success(record)
+        assert records.calls(record) == ["mark"]
 
 
 def test_agent_can_recover_from_its_mistakes(records):

@@ -1,3 +1,4 @@
+import contextvars
 import itertools
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from plural.external import ToolCall
+from plural_external.tracing.run import _warn_of_late_run
 from tests.support.processes import wait_until
 from tests.support.tracing import episode_run, facts, said, tool_uses, valid
 
@@ -169,3 +171,15 @@ def test_progress_goes_to_the_job_even_while_the_hub_stalls(collector, flush):
     assert facts(valid(sent[0]))["sequence"] < facts(valid(run.document()))["sequence"]
     collector.open.set()
     assert run.id not in [trace["trajectory_id"] for trace in collector.finished(tracer)]
+
+
+def test_run_in_a_task_left_from_an_ended_episode_warns_and_the_advice_works(collector, caplog):
+    tracer = collector.tracer()
+    _warn_of_late_run.cache_clear()
+    with episode_run(tracer) as run:
+        inherited = contextvars.copy_context()
+        run.finish("ok")
+    inherited.run(lambda: tracer.run("lost").finish())
+    assert "context=contextvars.Context()" in caplog.text
+    inherited.run(contextvars.Context().run, lambda: tracer.run("kept").finish())
+    assert said(collector.only(tracer)) == [("user", "kept")]

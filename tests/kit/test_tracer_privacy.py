@@ -271,3 +271,14 @@ def test_number_too_long_for_json_readers_is_kept_as_text(collector):
 def test_state_with_plain_messages_gives_its_last_reply_and_not_its_system_prompt():
     history = [{"role": "system", "content": "Secret."}, {"role": "assistant", "content": "42"}]
     assert final_answer({"messages": history}) == "42"
+
+
+@pytest.mark.parametrize("quote", [repr, json.dumps, lambda value: repr(json.dumps(value))])
+@pytest.mark.parametrize("gap", ["\n", "\t", "\u00a0"])
+def test_redact_finds_a_match_behind_an_escape_in_a_quoted_value(collector, quote, gap):
+    run = episode_run(collector.tracer(redact=[r"\b\d{3}-\d{2}-\d{4}\b"]))
+    quoted = f"Record: {quote(f'SSN:{gap}123-45-6789')}"
+    run.llm(messages=quoted, error=quoted)
+    run.tool("find", result=quoted)
+    assert text(trace := valid(run.document())).count("[REDACTED]") == 3
+    assert "123-45" not in text(trace)

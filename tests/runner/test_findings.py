@@ -92,6 +92,8 @@ HONEST = {
     "calls not known to have run": (trace_of({"tool_calls": [UNSURE, UNSURE]}), {"ran": ["add"]}),
     "copied context": (trace_of(calling("add", is_copied_context=True, **at(-9999))), {}),
     "an MCP client's prefix": (trace_of(calling("mcp__plural__add")), {"ran": ["add"]}),
+    "the Agents SDK's prefix": (trace_of(calling("mcp_plural__add")), {"ran": ["add"]}),
+    "its own MCP server's tool of that name": (trace_of(calling("mcp__own__add")), {}),
     "clock skew": (trace_of(at(-8), at(68)), {}),
     "a time with no zone": (trace_of({"timestamp": "2027-01-02T09:00:30"}), {}),
     "a structured answer": (trace_of('{"b": 2.0,\n "a": [1]}'), {"answer": {"a": [1], "b": 2}}),

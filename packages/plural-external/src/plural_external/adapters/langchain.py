@@ -1,5 +1,6 @@
 """Trace LangChain and LangGraph through their callbacks."""
 
+import re
 import time
 import weakref
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from plural_external.tracing.tracer import Tracer
 
 # LangChain reports no end for some cancelled calls; past this many, the oldest is given up.
 _MAX_OPEN_ROOTS = 10_000
+_SPEAKER = re.compile(r"(?:^|\n)(System|Human|AI|Tool|Function): ")
 
 # Set as each call starts, for the other adapters that will see the same call.
 _latest: ContextVar["weakref.ref[Visit] | None"] = ContextVar("plural_langchain", default=None)
@@ -68,7 +70,7 @@ class PluralCallbackHandler(BaseCallbackHandler):
         self._start_model(messages[0], event)
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **event: Any) -> None:
-        self._start_model(prompts[:1], event)
+        self._start_model([part for prompt in prompts[:1] for part in _unflattened(prompt)], event)
 
     def on_llm_end(self, response: LLMResult, **event: Any) -> None:
         generation = next(iter(response.generations[0] if response.generations else ()), None)
@@ -177,6 +179,15 @@ def _plain(message: Any) -> Any:
         if thought := message.additional_kwargs.get("reasoning_content"):
             fields["reasoning_content"] = thought
     return fields
+
+
+def _unflattened(prompt: str) -> list[Any]:
+    """LangChain writes messages as one text for a completion model. `capture` needs their roles."""
+    before, *parts = _SPEAKER.split(prompt)
+    if before or not parts:
+        return [prompt]
+    turns = zip(parts[::2], parts[1::2], strict=True)
+    return [{"role": role.lower(), "content": content} for role, content in turns]
 
 
 def _input_of(inputs: Any) -> Any:

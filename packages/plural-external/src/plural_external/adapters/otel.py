@@ -7,7 +7,7 @@ from typing import Any, cast
 from plural.protocol.errors import InputError
 from plural_external.adapters import otel_attributes
 from plural_external.adapters.visit import Visit, check_config, finders, logger
-from plural_external.tracing import messages
+from plural_external.tracing import messages, values
 from plural_external.tracing.run import current_run
 from plural_external.tracing.tracer import Tracer
 
@@ -114,7 +114,7 @@ def _record(span: ReadableSpan, visit: _Tree, error: str | None) -> None:
         _warn_cut()
     visit.run.llm(**call, **seen)
     if call["output"]:
-        visit.guess = messages.answer_in(messages.read(call["output"], "agent"))
+        visit.guess = messages.answer_in(messages.read(values.copy(call["output"]), "agent"))
 
 
 def _error_of(span: ReadableSpan) -> str | None:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from plural_external.tracing.run import Run, current_run
+from plural_external.tracing.run import Run, current_run, enclosing_run
 from plural_external.tracing.tracer import Tracer, episode_tracer, has_config_file
 
 logger = logging.getLogger("plural.tracing")
@@ -43,7 +43,8 @@ class Visit:
         self._run: Run | None = None
         self._host: Visit | None = None
 
-        self.current = host = current_run()
+        self._enclosing = enclosing = enclosing_run()
+        self.current = host = enclosing if enclosing and enclosing.is_open else None
         if not host:
             others = (find() for name, find in list(finders.items()) if name != framework)
             self._host = next((other for other in others if other and other.hold()), None)
@@ -70,6 +71,9 @@ class Visit:
                 _warn_untraced()
             self._run = tracer.run()
             self._run.recording.started = self._started
+            # A streamed body or a background task outlasts its request's run, but not its capture.
+            if self._enclosing:
+                self._run.recording.policy |= self._enclosing.recording.policy
             return self._run
 
     def _join(self, host: Run) -> Run:

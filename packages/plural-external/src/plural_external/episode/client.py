@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from plural.protocol import channel, jsontext, limits, messages
@@ -61,6 +60,8 @@ class Client:
         self.has_called = False
         # Under `serve`: the run that records the actions, and is sent ahead of the answer.
         self.run: Run | None = None
+        # The actions that wait for their reply.
+        self._acting: dict[Waiter, tuple[str, dict[str, Any]]] = {}
         self._traced_by_hand = False
         self._progress: Unheeded | None = None
         self._ending = threading.Lock()
@@ -73,17 +74,21 @@ class Client:
         # One byte too many is enough for the Job to refuse the action and note the attempt.
         body = _encode(arguments, "The arguments")[: limits.ACTION_BYTES + 1]
         waiter = self.send(wait, {"op": "act", "name": _checked(name)}, body)
+        self._acting[waiter] = name, arguments
         try:
             outcome = jsontext.loads(_body(await waiter))
         except (EpisodeError, asyncio.CancelledError) as error:
-            if self.run:
-                self.run.action(name, arguments, {"error": str(error) or "Cancelled."})
+            answered = not isinstance(error, JobUnreachableError | asyncio.CancelledError)
+            self._record(waiter, {"error": str(error) or "Cancelled."}, answered=answered)
             raise
         if outcome["done"]:
             self.done = True
-        if self.run:
-            self.run.action(name, arguments, outcome["observation"])
+        self._record(waiter, outcome["observation"], answered=True)
         return outcome["observation"]
+
+    def _record(self, waiter: Waiter, result: Any, *, answered: bool) -> None:
+        if (call := self._acting.pop(waiter, None)) and self.run:
+            self.run.action(*call, result, answered=answered)
 
     async def read(
         self, wait: Wait, path: str, write: Callable[[bytes], object], enough: float = math.inf
@@ -190,6 +195,8 @@ class Client:
         _body(reply)
 
     def _own_trace(self) -> bytes | None:
+        for waiter in self._acting.copy():
+            self._record(waiter, {"error": "The episode ended first."}, answered=False)
         try:
             document = self.run.document() if self.run and not self._traced_by_hand else None
         except Exception as error:
@@ -248,10 +255,6 @@ def _body(reply: Reply) -> bytes:
 
 def _encode(value: Any, what: str) -> bytes:
     try:
-        return jsontext.dumps(value, default=_plain)
+        return jsontext.dumps(value, default=values.exactly)
     except NotJSONError as error:
         raise NotJSONError(f"{what} {error}. Use text, numbers, lists and dicts.") from None
-
-
-def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Decimal) else values.simpler(value)

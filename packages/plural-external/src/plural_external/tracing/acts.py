@@ -28,7 +28,7 @@ def reconcile(acts: list[Call], calls: list[Call], actions: Collection[str]) -> 
     # A tool may convert its arguments, or fill in defaults, before it acts.
     unpaired = _pair(unpaired, [c for c in calls if c.error is None], None)
     for call in calls:
-        call.executed = call.acted or _is_claimed(call, acted)
+        call.executed = call.executed if call.acted else _is_claimed(call, acted)
     return unpaired
 
 
@@ -79,7 +79,7 @@ def _pair(
 
 def _join(act: Call, call: Call) -> None:
     act.step["tool_calls"] = []
-    call.acted = True
+    call.acted, call.executed = True, act.executed
     if call.result is None or not call.ran:
         call.result = act.result
     if not call.arguments:

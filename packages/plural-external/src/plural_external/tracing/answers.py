@@ -1,8 +1,6 @@
 """Find the answer in what a framework returns, without importing the framework."""
 
 from collections.abc import Mapping
-from decimal import Decimal
-from pathlib import PurePath
 from typing import Any
 
 from plural.protocol import jsontext
@@ -10,6 +8,8 @@ from plural.protocol.errors import NotJSONError
 from plural_external.tracing import messages, values
 
 _MODEL_LIBRARIES = ("langchain_core", "openai", "anthropic", "litellm")
+# Where a message or a response keeps its parts.
+_PARTS = ("content", "parts", "output")
 
 
 def final_answer(result: Any) -> Any:
@@ -52,7 +52,9 @@ def state_answer(state: Any, history: list[Any]) -> Any:
         if isinstance(message, tuple) and message:
             role = message[0]
         if role in ("ai", "assistant", "AIMessageChunk"):
-            return said(message)
+            # A tool that is marked `return_direct` has the last word.
+            ends_on_tool = field(history[-1], "type") == "tool"
+            return said(message) or (_result_in(history[-1]) if ends_on_tool else "")
     return named_output(state)
 
 
@@ -62,9 +64,21 @@ def named_output(state: Any) -> Any:
 
 
 def said(message: Any) -> str:
-    """Return the text of a message, without its reasoning or tool calls."""
-    pieces = messages.read([values.copy(message)], "agent")
+    """Return the text of a message, without its reasoning, tool calls or attachments."""
+    pieces = messages.read([_without_attachments(values.copy(message))], "agent")
     return "\n".join(value for kind, value in pieces if kind in ("agent", "user"))
+
+
+def _without_attachments(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_attachments(part) for part in value if not messages.is_attachment(part)]
+    if isinstance(value, dict):
+        return value | {k: _without_attachments(value[k]) for k in _PARTS if k in value}
+    return value
+
+
+def _result_in(message: Any) -> Any:
+    return messages.result_of(values.copy(field(message, "content")))
 
 
 def field(holder: Any, name: str) -> Any:
@@ -81,9 +95,7 @@ def _is_from(value: Any, *packages: str) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Decimal | PurePath):
-        return str(value)
-    return said(value) if _is_message(value) else values.simpler(value)
+    return said(value) if _is_message(value) else values.exactly(value)
 
 
 def _is_conversation(history: list[Any]) -> bool:

@@ -35,6 +35,8 @@ class Act(NamedTuple):
     at: float
     # A list of the name, arguments and result.
     call: bytes
+    # Without a reply, the Job may or may not have carried it out.
+    answered: bool
 
 
 Event = Input | ModelCall | ToolUse | Act

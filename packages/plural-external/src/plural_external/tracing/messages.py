@@ -129,7 +129,8 @@ def _message(message: Any, speaker: str) -> Iterator[Piece]:
 
 def _content(content: Any, speaker: str) -> Iterator[Piece]:
     """Yield the parts of one message, with its text in one piece."""
-    texts, others = [], []
+    texts: list[str] = []
+    others, runs_on = [], False
     for part in content if isinstance(content, list) else [content]:
         kind, value = _part(part, speaker)
         if kind != speaker:
@@ -137,8 +138,11 @@ def _content(content: Any, speaker: str) -> Iterator[Piece]:
             # A tool that the provider runs comes with its result.
             if kind == "call" and part.get("output") is not None:
                 others.append(_result(part))
-        elif value:
-            texts.append(value)
+        # A model's API cuts its text in mid-sentence, as around a citation.
+        is_words = kind == speaker == "agent" and _first(part, "type") in _TEXTS
+        if kind == speaker and value:
+            texts.append(texts.pop() + value if runs_on and is_words else value)
+        runs_on = is_words and bool(runs_on or value)
     text = "\n".join(texts)
     if speaker == "agent" and ("</think>" in text or text.lstrip().startswith("<think>")):
         thought, _, text = text.partition("</think>")
@@ -165,7 +169,18 @@ def _part(part: Any, speaker: str) -> Piece:
         return _result(part)
     if kind.endswith(("_call", "_use")):
         return "call", _call(part)
-    return speaker, f"[{kind[:40] or 'attachment'}]"
+    return speaker, _placeholder(part)
+
+
+def _placeholder(part: dict[str, Any]) -> str:
+    return f"[{str(part.get('type') or 'attachment')[:40]}]"
+
+
+def is_attachment(part: Any) -> bool:
+    """Say whether plain *part* is read as a placeholder."""
+    if not isinstance(part, dict) or "role" in part or part.get("type") in _TEXTS:
+        return False
+    return _part(part, "agent") == ("agent", _placeholder(part))
 
 
 def _words(part: Any) -> str:

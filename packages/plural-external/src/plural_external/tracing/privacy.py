@@ -29,6 +29,7 @@ _FEW = 100
 # episode's token or gateway key may turn up in a run that isn't the episode's.
 _KEY_OR_TOKEN = re.compile(rf"whsec_[A-Za-z0-9+/]{{32,}}=*|{TOKEN_PREFIX}[\w-]{{43}}")
 _SHORTEST_SIGNING_KEY = len("whsec_") + 32
+_ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u[0-9a-fA-F]{4})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,6 +203,9 @@ class Censor:
                 break
         for pattern in self._policy.patterns:
             spans += pattern.spans(text)
+            # In a quoted value, the n of \n would join the word that follows it.
+            if "\\" in text:
+                spans += pattern.spans(_ESCAPE.sub(lambda escape: " " * len(escape[0]), text))
         return spans
 
 

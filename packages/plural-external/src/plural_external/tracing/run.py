@@ -4,11 +4,13 @@ Each method copies its values and returns. None of them raises, whatever the val
 """
 
 import contextlib
+import functools
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from plural_external.tracing import values
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
     from plural_external.tracing.tracer import Tracer
 
 _current: ContextVar["Run | None"] = ContextVar("plural_run", default=None)
+# Runs entered in a generator, by its frame. Starlette resumes a streamed body in a fresh context
+# each time, which forgets `_current`.
+_in_generators: dict[FrameType, "Run"] = {}
+_GENERATOR = 0x20  # inspect.CO_GENERATOR, without that module's slow import.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +39,19 @@ class ToolCall:
 
 def current_run() -> "Run | None":
     """Return the run that this context records into, if it is still open."""
-    run = _current.get()
+    run = enclosing_run()
     return run if run and run.is_open else None
+
+
+def enclosing_run() -> "Run | None":
+    """Return the run that this code was started within, even if that has ended."""
+    run = _current.get()
+    frame = sys._getframe() if _in_generators and not (run and run.is_open) else None
+    while frame:
+        if entered := _in_generators.get(frame):
+            return entered
+        frame = frame.f_back
+    return run
 
 
 class Run:
@@ -54,7 +71,8 @@ class Run:
         self._schedule = schedule
         self._traced = traced
         self._guest = guest
-        self._tokens: list[Token[Run | None]] = []
+        # For each `with` block that is open, what undoes it.
+        self._blocks: list[tuple[Token[Run | None], FrameType | None]] = []
 
     @property
     def id(self) -> str:
@@ -75,7 +93,10 @@ class Run:
         return self._traced and self.is_open
 
     def __enter__(self) -> Self:
-        self._tokens.append(_current.set(self))
+        caller, generator = sys._getframe(1), None
+        if caller.f_code.co_flags & _GENERATOR and caller not in _in_generators:
+            _in_generators[generator := caller] = self
+        self._blocks.append((_current.set(self), generator))
         return self
 
     def __exit__(
@@ -84,9 +105,12 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        token, generator = self._blocks.pop()
+        if generator:
+            del _in_generators[generator]
         # A generator can be closed in another context than the one that it started in.
         with contextlib.suppress(ValueError):
-            _current.reset(self._tokens.pop())
+            _current.reset(token)
         if error is None or isinstance(error, GeneratorExit) or _is_clean_exit(error):
             self._end(None)
         else:
@@ -103,6 +127,8 @@ class Run:
 
     def guest(self) -> "Run":
         """Return a run that records into this one's trace, but can't end it."""
+        if self.in_episode and self.recording.ending:
+            _warn_of_late_run()
         return Run(self.tracer, self.recording, self._schedule, traced=self._traced, guest=True)
 
     def input(self, value: Any) -> None:
@@ -161,11 +187,11 @@ class Run:
             )
             self._step(event, len(event.arguments) + len(event.result))
 
-    def action(self, name: str, arguments: Any, result: Any) -> None:
-        """Record an action that reached the Job. `episode.act` calls this."""
+    def action(self, name: str, arguments: Any, result: Any, *, answered: bool = True) -> None:
+        """Record an action that was sent to the Job. `episode.act` calls this."""
         if self.is_recording:
             call = values.snapshot([name, arguments, result])
-            self._step(Act(time.time(), call), len(call))
+            self._step(Act(time.time(), call, answered), len(call))
 
     def metadata(self, fields: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Attach values to the trace. A later value replaces an earlier one of the same name."""
@@ -213,6 +239,16 @@ class Run:
         recording.ending = Ending(time.time(), error)
         if self._traced and not self.in_episode:
             self.tracer.writer.write(recording)
+
+
+@functools.cache
+def _warn_of_late_run() -> None:
+    import logging
+
+    logging.getLogger("plural.tracing").warning(
+        "A run began in a task that an ended episode had started, so it isn't traced. If that "
+        "task serves others too, start it with context=contextvars.Context(), or at start-up."
+    )
 
 
 def _unwrapped(answer: Any) -> Any:

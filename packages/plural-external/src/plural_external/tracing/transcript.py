@@ -269,5 +269,5 @@ class Transcript:
         step = self._own_step(event.at)
         name, arguments, result = values.restore(event.call)
         act = Call("", str(name), messages.arguments_of(arguments), step, self._position, result)
-        step["tool_calls"] = [act]
+        act.executed, step["tool_calls"] = event.answered, [act]
         return act

@@ -3,6 +3,8 @@
 import dataclasses
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
+from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 
 from plural.protocol import jsontext, limits
@@ -62,6 +64,13 @@ def simpler(value: Any) -> Any:
     if isinstance(value, float):
         return float(value)
     raise TypeError
+
+
+def exactly(value: Any) -> Any:
+    """Like `simpler`, for a value that is scored: nothing may be left to write as a repr."""
+    if isinstance(value, Decimal | PurePath):
+        return str(value)
+    return value.model_dump(mode="json") if hasattr(type(value), "model_dump") else simpler(value)
 
 
 def _lenient(value: Any) -> Any:

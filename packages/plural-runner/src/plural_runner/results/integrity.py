@@ -59,7 +59,8 @@ class Comparison:
         observed = self._observed
         calls = [call for step in self._steps for call in step.tool_calls or ()]
         traced = Counter(action_called(call, observed.offered) for call in calls)
-        claimed = Counter(action_called(call, observed.offered) for call in filter(ran, calls))
+        # A name with an MCP prefix claims nothing, since the server may be the agent's own.
+        claimed = Counter(call.function_name for call in filter(ran, calls))
         seen = Counter(action.name for action in observed.actions)
         carried_out = Counter(action.name for action in observed.actions if not action.refused)
         gap = self._why_partial() or self._why_subagents_unseen()
@@ -142,9 +143,10 @@ def ran(call: atif.ToolCall) -> bool:
 
 
 def action_called(call: atif.ToolCall, offered: Collection[str]) -> str:
-    """Name the action behind *call*. Some MCP clients call it `mcp__SERVER__ACTION`."""
+    """Name the action that *call* may be. MCP clients put `mcp__SERVER__` or the like in front."""
     name = call.function_name
-    return name.split("__", 2)[-1] if name.startswith("mcp__") and name not in offered else name
+    prefixed = name.startswith("mcp_") and name not in offered
+    return name.removeprefix("mcp_").split("__", 1)[-1] if prefixed and "__" in name else name
 
 
 def final_message(trace: atif.Trajectory) -> str | None:
