@@ -15,7 +15,7 @@ from tests.support.apps import counting_task, question
 from tests.support.jobs import Scored
 from tests.support.openai_stub import Reply, call, say
 from tests.support.processes import plural, write_files
-from tests.support.provider import KEY, SECRET, everything_under, failing, held, provider
+from tests.support.provider import KEY, SECRET, everything_under, failing, held, provider, rewritten
 from tests.support.scripted import ScriptedService, answering
 
 
@@ -234,3 +234,18 @@ def test_baseline_from_the_command_line(project):
     assert (listed["external"], listed["model"], listed["url"]) == (False, "small", stub.url)
     assert [check["outcome"] for check in tested["checks"]] == ["passed", "warning"]
     assert (ran["trials"][0]["score"], ran["trials"][0]["integrity"]) == (1, [])
+
+
+async def test_thinking_that_a_server_leaves_in_the_reply_is_no_part_of_the_answer(project):
+    scored = await run(question("q", expected="7"), [say("<think>\n3 + 4\n</think>\n\n7")])
+    assert (scored.outcome, scored.record.answer) == (("completed", 1), "7")
+    assert trace_of(scored)["steps"][-1]["reasoning_content"] == "3 + 4"
+
+
+@pytest.mark.parametrize(
+    ("reason", "said"), [("length", "Raise max_tokens"), ("content_filter", "content filter")]
+)
+async def test_reply_that_was_cut_off_before_its_answer_says_so(project, reason, said):
+    cut_off = rewritten(say("<think>First"), lambda body: body.replace('"stop"', f'"{reason}"'))
+    scored = await run(question("q"), [cut_off])
+    assert scored.outcome == ("agent_failure", 0) and said in scored.trial.error

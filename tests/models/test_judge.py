@@ -12,6 +12,7 @@ from plural_runner.definitions import judge as definition
 from plural_runner.job.plan import Exam
 from plural_runner.models.errors import ModelError
 from plural_runner.models.judging import read_verdict
+from plural_runner.models.replies import completion_of
 from plural_runner.project.loader import Project
 from plural_runner.project.secrets import Secrets
 from tests.support.apps import question
@@ -69,7 +70,8 @@ async def test_answer_reaches_the_judge_only_as_quoted_data(score):
     ],
 )
 def test_verdict_is_read_from_a_fence_or_after_thinking(text):
-    assert (read_verdict(text).score, read_verdict(text).evidence) == (1, "Fine.")
+    read = read_verdict(completion_of({"choices": [{"message": {"content": text}}]}).text)
+    assert (read.score, read.evidence) == (1, "Fine.")
 
 
 @pytest.mark.parametrize(

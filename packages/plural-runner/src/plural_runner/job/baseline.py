@@ -23,6 +23,10 @@ from plural_runner.models.replies import CHAT, Completion, ToolCall, completion_
 # Reading a file costs no turn, and nor does a call that can't be parsed. A model gets this many
 # replies beyond one for each turn and each file, so that it can't run up a bill until the deadline.
 SPARE_REPLIES = 50
+_CUT_OFF = {
+    "length": "The model reached its token limit before it answered. Raise max_tokens.",
+    "content_filter": "The provider's content filter withheld the answer.",
+}
 
 
 class BaselineLink:
@@ -110,7 +114,8 @@ class _ToolLoop:
             completion = await self._ask(may_call=not last)
             calls = self._talk.hear(completion)
             if last or not calls:
-                return Finish(completion.text)
+                cause = not completion.text and _CUT_OFF.get(completion.finish_reason)
+                return Finish(error=cause) if cause else Finish(completion.text)
             shown = [await self._carry_out(call) for call in calls]
             if attachments := [each.attachment for each in shown if each.attachment]:
                 self._talk.attach(attachments)

@@ -10,7 +10,7 @@ from plural_runner.definitions.agent import Agent
 from plural_runner.definitions.endpoint import base_url
 
 # Raise this with any change to the loop or its tools that could move a score.
-VERSION = 1
+VERSION = 2
 
 SYSTEM_PROMPT = (
     "Carry out the user's task, using the tools if there are any. Nobody will answer questions. "

@@ -82,8 +82,6 @@ def quoted(task: str, expected: Any, answer: Any) -> str:
 def read_verdict(text: str) -> VerifierOutput:
     """The whole reply must be the verdict: one found inside it might be quoted from the answer."""
     body = text.strip()
-    if body.startswith("<think>"):
-        body = body.rpartition("</think>")[2].strip()
     if fenced := _FENCED.fullmatch(body):
         body = fenced[1]
     try:

@@ -30,6 +30,7 @@ class Completion(NamedTuple):
     tokens: Tokens | None
     # As it came, since some providers need their own fields of it sent back.
     message: dict[str, Any]
+    finish_reason: str
 
 
 def dig(value: Any, *path: str | int) -> Any:
@@ -58,17 +59,28 @@ def _is_count(value: Any) -> bool:
 
 def completion_of(reply: dict[str, Any]) -> Completion:
     message = dig(reply, "choices", 0, "message")
-    if not isinstance(message, dict) or dig(reply, "choices", 0, "finish_reason") == "error":
+    reason = dig(reply, "choices", 0, "finish_reason")
+    if not isinstance(message, dict) or reason == "error":
         raise OutageError("The provider's reply holds no message.")
     calls = message.get("tool_calls")
+    thought, text = _apart(_text(message.get("content") or message.get("refusal")))
     return Completion(
-        text=_text(message.get("content") or message.get("refusal")),
-        reasoning=_text(message.get("reasoning_content") or message.get("reasoning")) or None,
+        text=text,
+        reasoning=_text(message.get("reasoning_content") or message.get("reasoning")) or thought,
         calls=[_call(call) for call in calls] if isinstance(calls, list) else [],
         model=_text(reply.get("model")) or None,
         tokens=tokens_of(reply),
         message=message,
+        finish_reason=_text(reason),
     )
+
+
+def _apart(content: str) -> tuple[str | None, str]:
+    """A server with no reasoning parser leaves the model's thinking in front of its reply."""
+    if not content.lstrip().startswith("<think>"):
+        return None, content
+    thought, closed, text = content.lstrip().removeprefix("<think>").rpartition("</think>")
+    return (thought.strip(), text.strip()) if closed else (text.strip(), "")
 
 
 def _call(call: Any) -> ToolCall:
