@@ -1,6 +1,7 @@
 """What the pages say. `test_browser.py` covers how they look and behave."""
 
 import html
+import itertools
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ import attrs
 from plural.protocol import codec
 from plural.protocol.atif import read
 from plural_runner.definitions.verifier import ObservedAction
+from plural_runner.hub.pages import charts
 from plural_runner.hub.pages.conversation import Disagreements, turns
 from plural_runner.results import comparison, sheets
 from plural_runner.results.records import Finding, GatewayUsage, Trial, TrialRecord, Usage, Verdict
@@ -239,3 +241,20 @@ def test_runs_that_share_a_session_are_refused_rather_than_taken_for_one(hub):
     del trace["trajectory_id"]
     assert "trajectory_id" in hub.write(trace)["refused"][0]["error"]
     assert hub.write({**trace, "schema_version": "ATIF-v1.6"})["accepted"] == 1
+
+
+def test_two_revisions_of_one_version_can_be_told_apart(hub, project):
+    first = agent_record("vendor")
+    for agent in (first, attrs.evolve(first, url="https://other.test/", revision="beef" * 3)):
+        hub.record(MadeUpJob(project, [agent], tasks=1).scoring([1]))
+    page = hub.visitor().request("/benchmarks/quiz").text
+    offered = set(re.findall(r"<option [^>]*>(vendor[^<]*)", page))
+    assert offered == {f"vendor 1.0 #{first.revision[:6]}", "vendor 1.0 #beefbe"}
+
+
+def test_labels_of_agents_with_one_score_and_time_do_not_overprint():
+    for score in (0, 0.5, 1):
+        standings = [{"mean_floor": score, "latency": {"median": 1}}] * 4
+        heights = [point.label_y for point in charts.scatter(standings).points]
+        assert heights[0] >= 0 and heights[-1] <= 100
+        assert all(below - above >= 7 for above, below in itertools.pairwise(heights))

@@ -171,6 +171,10 @@ def test_view_shows_a_running_job_to_whoever_has_its_link(project):
                 running.end(0, 1)
                 wait_until(lambda: "Running vendor 1.0 ≥ 0.500 1 of 2" in visitor.read("/jobs"))
             wait_until(lambda: "Interrupted" in visitor.read("/jobs"))
+            wait_until(lambda: "vendor 1.0 1.000 2 2" in visitor.read("/benchmarks"))
+            running.folder.path.rename(project / "removed")
+            wait_until(lambda: "vendor 1.0 1.000 1 1" in visitor.read("/benchmarks"))
+            assert running.id not in visitor.read("/jobs")
         finally:
             view.send_signal(signal.SIGINT)
         assert "of format 99" in view.stderr.read()

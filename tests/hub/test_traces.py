@@ -181,6 +181,17 @@ def test_the_filter_offers_each_agent_that_has_traces_in_this_project(hub):
     assert re.findall(r"<option[^>]*>(\w)<", page) == ["a", "b", "c"]
 
 
+def test_failed_model_call_and_words_behind_escapes_are_shown_and_found(exported):
+    note = json.dumps({"note": "Lost.\nChargeback in München 📦", "at": "C:\\new"})
+    lookup = calling("lookup") | {"observation": {"results": [{"content": note}]}}
+    failed = {"source": "agent", "message": "", "extra": {"plural": {"error": "Overloaded529"}}}
+    exported.write(production_trace("t1", failed, lookup))
+    for word in ("Overloaded529", "chargeback", "München", "new"):
+        assert exported.trace_ids(urlencode({"q": word})) == ["t1"]
+    assert "The model call failed. Overloaded529" in exported.visitor().read("/traces/t1")
+    assert "Overloaded529" in invoke("trace", "show", "t1").stdout
+
+
 def test_pruning_deletes_only_old_traces(exported, monkeypatch):
     monkeypatch.setattr("plural_runner.hub.api._PRUNED_AT_ONCE", 2)
     old = [production_trace(f"old{n}", "gone", started_at="2020-01-01T00:00:00Z") for n in range(5)]
@@ -189,6 +200,8 @@ def test_pruning_deletes_only_old_traces(exported, monkeypatch):
         "Would delete 5 traces" in invoke("trace", "prune", "--older-than=9d", "--dry-run").stdout
     )
     assert "isn't an age" in invoke("trace", "prune", "--older-than=9", fails=True)
+    assert "180d" in invoke("trace", "prune", "--older-than=6m", fails=True)
+    assert "is empty" in invoke("trace", "prune", "--older-than=9d", "--agent= ", fails=True)
     assert "until=" in invoke("trace", "prune", "--older-than=", fails=True)
     assert "Deleted 5 traces" in invoke("trace", "prune", "--older-than=9d").stdout
     exported.write(production_trace("newer"))
@@ -200,4 +213,4 @@ def test_pruning_deletes_only_old_traces(exported, monkeypatch):
 def test_a_wild_clock_breaks_no_page_and_dodges_no_pruning(hub, time):
     hub.write(production_trace("t1", {"timestamp": time}, started_at=time))
     assert "Completed" in hub.visitor().read("/traces/t1")
-    assert hub.api("DELETE", "/api/v1/traces?until=0m").json == {"traces": 1}
+    assert hub.api("DELETE", "/api/v1/traces?until=0min").json == {"traces": 1}

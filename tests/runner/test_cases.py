@@ -365,3 +365,8 @@ def test_json_lines_load_without_heavy_libraries(load):
         "print(*{'openpyxl', 'numpy', 'aiohttp', 'sqlalchemy', 'rich'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+def test_tags_that_differ_only_in_spacing_are_one_tag(load):
+    tasks = load("c.csv", "question,answer,tag\nA,1,in  house\nB,2,in house\n", tags="tag")
+    assert {task.tags for task in tasks} == {("in house",)}

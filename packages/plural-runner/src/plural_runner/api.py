@@ -84,7 +84,7 @@ class Job:
         self._agents = [_agent(each, self._root) for each in fields.listed(agents)]
         if twice := fields.repeated(agent.name for agent in self._agents):
             raise InputError(f'Agent "{twice}" is given twice. For more Trials, raise attempts.')
-        self._attempts, self._limit, self._tags = attempts, limit, fields.texts(tags)
+        self._attempts, self._limit, self._tags = attempts, limit, fields.tags(tags)
         self._record, self._observer = record, observer or Observer()
         address = AddressOptions(
             listen=listen,

@@ -231,3 +231,10 @@ def _check_time(text: str | None, field: str) -> None:
             datetime.fromisoformat(text)
         except ValueError:
             raise FieldError("must be a time such as 2027-01-31T09:00:00Z.", (field,)) from None
+
+
+def error_of(part: Step | Result) -> str | None:
+    """Say why a model call or a tool failed, which ATIF has no field for."""
+    ours = (part.extra or {}).get("plural")
+    error = ours.get("error") if isinstance(ours, dict) else None
+    return error if isinstance(error, str) else None

@@ -218,7 +218,7 @@ def prune(older_than: str, agent: str | None, dry_run: bool, as_json: bool) -> N
     """Delete old traces for good. It takes an owner key."""
     from plural.protocol.hub import TRACES_PATH
 
-    if agent == "":
+    if agent is not None and not agent.strip():
         raise click.UsageError("--agent is empty. Leave it out to prune every Agent's traces.")
     query = _query(until=older_than, agent=agent, dry_run="yes" * dry_run)
     done = _ask(lambda client: client.call("DELETE", TRACES_PATH, None, query))

@@ -88,6 +88,8 @@ def print_steps(trace: atif.Trajectory, *, full: bool) -> None:
         # With no line of its own, an agent's call would read as the last speaker's.
         if (text := atif.text_of(step.message)) or step.source != speaker:
             print_line(speaker := step.source, text, full=full)
+        if error := atif.error_of(step):
+            print_line("  error", error, full=full)
         for call in step.tool_calls or ():
             print_line("  calls", _call(call.function_name, call.arguments), full=full)
         for result in step.observation.results if step.observation else ():

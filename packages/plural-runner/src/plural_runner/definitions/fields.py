@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from attrs import Attribute
 
 from plural.protocol.errors import FieldError
+from plural.protocol.text import one_line
 
 T = TypeVar("T")
 Validator = Callable[[Any, "Attribute[Any]", Any], None]
@@ -52,6 +53,11 @@ def listed(given: Iterable[T]) -> tuple[T, ...]:
 
 def texts(given: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(str, listed(given))) if given else ()
+
+
+def tags(given: Iterable[str]) -> tuple[str, ...]:
+    """Spelled as the hub stores them, so that both group Tasks alike."""
+    return tuple(map(one_line, texts(given))) if given else ()
 
 
 def repeated(names: Iterable[str]) -> str | None:

@@ -108,7 +108,7 @@ class Task:
     info: Mapping[str, Any] = field(factory=dict, converter=_info)
     expected: Any = field(default=None, converter=_expected, repr=False)
     initial_state: Mapping[str, Any] = field(factory=dict, converter=_state, repr=False)
-    tags: tuple[str, ...] = field(default=(), converter=fields.texts)
+    tags: tuple[str, ...] = field(default=(), converter=fields.tags)
     reference: Reference | None = field(default=None, converter=_reference, repr=False)
 
     def __attrs_post_init__(self) -> None:

@@ -94,7 +94,7 @@ def _accept(document: Any, *, only_agent: str | None, now: float) -> Incoming:
     tags = itertools.islice(facts.tags.items(), _MOST_TAGS)
     labels = [label for name, value in tags for label in (name, f"{name}={value}")]
     fields = {"agent": agent, "status": brief.status, "version": brief.version}
-    found = words.words_in("\n".join(_texts(brief, trace, facts)))
+    found = words.words_in(words.unescaped("\n".join(_texts(brief, trace, facts))))
     return Incoming(
         brief,
         min(max(facts.sequence, 0), FINAL - 1) if facts.in_progress else FINAL,
@@ -128,13 +128,13 @@ def _texts(brief: Brief, trace: atif.Trajectory, facts: atif.RunFacts) -> Iterat
     steps = list(trace.all_steps())
     for step in steps:
         yield atif.text_of(step.message)
-        yield step.model_name or ""
+        yield from (step.model_name or "", atif.error_of(step) or "")
     for step in steps:
         for call in step.tool_calls or ():
             yield call.function_name
             yield from _leaves(call.arguments)
         for result in step.observation.results if step.observation else ():
-            yield atif.text_of(result.content)
+            yield from (atif.text_of(result.content), atif.error_of(result) or "")
         yield step.reasoning_content or ""
 
 

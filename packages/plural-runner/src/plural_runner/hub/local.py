@@ -12,7 +12,7 @@ from plural_runner.hub.database import Database
 from plural_runner.hub.feed import Feed, is_running
 from plural_runner.hub.routing import Hub
 from plural_runner.hub.settings import Settings
-from plural_runner.hub.store import jobs, keys, summaries
+from plural_runner.hub.store import boards, jobs, keys, summaries
 from plural_runner.results.folder import JobFolder, Jobs
 
 PROJECT = "local"
@@ -50,6 +50,11 @@ class _Copy:
         self._size_at_rest = size if at_end and not running else None
         return at_end
 
+    def remove(self) -> None:
+        with self._database.reading() as connection:
+            stored = jobs.find(connection, PROJECT, self.job.job_id)
+        boards.remove(self._database, stored)
+
 
 class _Mirror:
     def __init__(self, database: Database, root: Path, warn: Callable[[str], None]) -> None:
@@ -60,11 +65,20 @@ class _Mirror:
 
     async def keep_in_step(self) -> None:
         while True:
+            folders = list(self._jobs.newest_first())
+            if gone := self._copies.keys() - {folder.path for folder in folders}:
+                await asyncio.to_thread(self._forget, gone)
             # A step of each in turn, so that a huge old Job doesn't hold up a running one.
-            steps = [await asyncio.to_thread(self._step, f) for f in self._jobs.newest_first()]
+            steps = [await asyncio.to_thread(self._step, folder) for folder in folders]
             if all(steps):
                 self.loaded.set()
                 await asyncio.sleep(_LOOK_SECONDS)
+
+    def _forget(self, paths: set[Path]) -> None:
+        for copy in map(self._copies.pop, paths):
+            # Someone may have kept a second folder of the same Job.
+            if copy and copy.job not in [kept.job for kept in self._copies.values() if kept]:
+                copy.remove()
 
     def _step(self, folder: JobFolder) -> bool:
         try:

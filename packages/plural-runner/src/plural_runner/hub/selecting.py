@@ -10,7 +10,8 @@ from plural_runner.hub.refusals import RefusalError
 from plural_runner.hub.routing import Call
 from plural_runner.hub.store.traces import STATUSES, Selection
 
-_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+# No m: taken for months, it would prune nearly everything.
+_UNITS = {"min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def own_agent(call: Call, named: str) -> str | None:
@@ -40,13 +41,13 @@ def moment(text: str) -> float | None:
     """Read an age, a date or a time. One without a zone is in UTC."""
     if not text:
         return None
-    if age := re.fullmatch(r"([0-9]{1,6}) ?([mhdw])", text):
+    if age := re.fullmatch(r"([0-9]{1,6}) ?(min|[hdw])", text):
         return time.time() - int(age[1]) * _UNITS[age[2]]
     try:
         given = datetime.fromisoformat(text)
     except ValueError:
         raise InputError(
-            f'"{one_line(text)}" isn\'t an age or a time. Write it like 30d, 12h, 2027-01-31 or '
-            "2027-01-31T09:00:00Z."
+            f'"{one_line(text)}" isn\'t an age or a time. Write it like 180d, 12h, 15min, '
+            "2027-01-31 or 2027-01-31T09:00:00Z."
         ) from None
     return given.replace(tzinfo=given.tzinfo or UTC).timestamp()

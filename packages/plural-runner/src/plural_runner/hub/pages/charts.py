@@ -47,11 +47,23 @@ def scatter(standings: Sequence[Any]) -> Scatter:
     points: list[Point] = []
     for place, each in sorted(timed, key=lambda pair: -pair[1]["mean_floor"]):
         x, y = 25 * each["latency"]["median"] / step, 100 * (1 - each["mean_floor"])
-        near = (point.label_y for point in points if abs(point.x - x) < _LABEL_WIDTH)
-        label_y = max([y, *(above + _LABEL_HEIGHT for above in near)])
-        points.append(Point(round(x, 2), round(y, 2), round(min(label_y, 100), 2), place, each))
+        label_y = max([y, *(p.label_y + _LABEL_HEIGHT for p in points if _share_room(p.x, x))])
+        points.append(Point(round(x, 2), round(y, 2), round(label_y, 2), place, each))
+    # Labels that were pushed below the axis come back up, and push the others ahead of them.
+    for at, point in reversed(list(enumerate(points))):
+        below = (p.label_y - _LABEL_HEIGHT for p in points[at + 1 :] if _share_room(p.x, point.x))
+        points[at] = point._replace(label_y=round(max(0, min([point.label_y, 100, *below])), 2))
     unit, scale = ("ms", 1000) if step < 0.25 else ("s", 1)
     return Scatter(points, [(25 * n, f"{n * step * scale:g} {unit}") for n in range(5)])
+
+
+def points_left(x: float) -> bool:
+    return x > 55
+
+
+def _share_room(x: float, other: float) -> bool:
+    facing = points_left(x) != points_left(other)
+    return abs(x - other) < _LABEL_WIDTH * (1 + facing)
 
 
 def _round_step(least: float) -> float:

@@ -104,7 +104,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         {
             function.__name__: function
-            for function in (*figures, counted, shorten, shown_url, atif.text_of)
+            for function in (*figures, counted, shorten, shown_url, atif.text_of, atif.error_of)
         },
         as_text=_as_text,
         when=_when,

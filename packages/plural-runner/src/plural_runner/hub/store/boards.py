@@ -43,6 +43,19 @@ def add(database: Database, job: StoredJob, runs: list[Sheet]) -> None:
             ),
             row,
         )
+    _pool_again(database, job)
+
+
+def remove(database: Database, job: StoredJob) -> None:
+    """Delete the Job, and pool its board without it."""
+    its_own = boards.c.project == job.project, boards.c.exam_hash == job.record.exam_hash
+    with database.writing() as connection:
+        connection.execute(jobs.delete().where(jobs.c.id == job.row))
+        connection.execute(boards.delete().where(*its_own))
+    _pool_again(database, job)
+
+
+def _pool_again(database: Database, job: StoredJob) -> None:
     exam = {"project": job.project, "exam_hash": job.record.exam_hash}
     of_exam = (
         sa.select(jobs.c.id, job_marks.c.digest)
@@ -50,7 +63,7 @@ def add(database: Database, job: StoredJob, runs: list[Sheet]) -> None:
         .where(*(jobs.c[name] == value for name, value in exam.items()))
         .order_by(jobs.c.job_id)
     )
-    pooled_from = None
+    pooled_from: list[tuple[Any, ...]] = []
     # Until nothing has changed meanwhile, as another Job may be pooling the same board.
     for _ in range(3):
         with database.reading() as connection:
