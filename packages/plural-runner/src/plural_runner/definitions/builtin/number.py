@@ -57,7 +57,7 @@ class Number:
             for fault, pattern in _MISLEADING.items():
                 if len(expected) < 60 and pattern.fullmatch(expected):
                     return fault
-            if _BARE_AMOUNT.fullmatch(expected) and list(numbers_from_the_end(expected))[1:]:
+            if _BARE_AMOUNT.fullmatch(expected) and len(set(numbers_from_the_end(expected))) > 1:
                 return _SEVERAL
         elif sum(last_number(part) is not None for part in texts(expected)) > 1:
             return _SEVERAL

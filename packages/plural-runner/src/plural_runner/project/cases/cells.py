@@ -29,9 +29,10 @@ def shown(cell: Any) -> str:
     if isinstance(value, int | float):
         return _numeral(value, layout.partition(";")[0])
     if isinstance(value, datetime.timedelta):
-        minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+        minutes, rest = divmod(round(abs(value.total_seconds()) * 1000), 60_000)
+        seconds = f"{rest / 1000:06.3f}".rstrip("0").removesuffix(".")
         text = f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}"
-        return f"{text}:{seconds:02}" if seconds or "s" in layout.lower() else text
+        return f"{text}:{seconds}" if rest or "s" in layout.lower() else text
     if isinstance(value, datetime.datetime | datetime.time):
         layout = layout.lower()
         text = value.isoformat(timespec="seconds" if value.second or "s" in layout else "minutes")
@@ -41,7 +42,7 @@ def shown(cell: Any) -> str:
 
 def _as_a_code(value: int, mask: str) -> str | None:
     """Fill in a format of zeros and text, such as 00000-0000 or "INV-"0000."""
-    if "00" not in mask or mask.isdecimal() or _MASK_PART.sub("", mask):
+    if "00" not in _LITERALS.sub("", mask) or mask.isdecimal() or _MASK_PART.sub("", mask):
         return None
     parts = _MASK_PART.findall(mask)
     places = sum(bool(zero) for zero, *_ in parts)
@@ -54,7 +55,8 @@ def _as_a_code(value: int, mask: str) -> str | None:
 def _numeral(value: float, layout: str) -> Numeral:
     """Keep the zeros of 007 and 1.50, and the sign of 50%. A spreadsheet has 15 true digits."""
     # A formula such as 100.1 - 100 has fewer.
-    if abs(value - round(value, 6)) < _NOISE * min(1, abs(value)):
+    is_long = len(Decimal(f"{value:.15g}").as_tuple().digits) >= 14
+    if is_long and abs(value - round(value, 6)) < _NOISE * min(1, abs(value)):
         value = round(value, 6)
     percent = "%" if "%" in layout else ""
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}").scaleb(2 * len(percent))
