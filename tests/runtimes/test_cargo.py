@@ -68,6 +68,7 @@ def test_an_app_takes_along_only_what_it_refers_to(packed):
         ("return ANSWER_KEY", "ANSWER_KEY, which is named like an answer key"),
         ("return len(BY_TASK)", 'BY_TASK, which holds the answer key of Task "t"'),
         ("import shared_words as words", "Form.fill imports shared_words as it runs"),
+        ("return globals()['fill']", r"Form.fill looks for code with globals\(\)"),
     ],
 )
 def test_an_app_that_would_take_along_what_grades_is_refused(packed, body, message):

@@ -171,6 +171,13 @@ def hashes(tmp_path_factory):
         "import attrs\n@attrs.define\nclass value:\n  word: str = 'EDIT'",
         "import pydantic\nclass value(pydantic.BaseModel):\n  word: str = 'EDIT'",
         "class A: __slots__ = ('a',)\nclass B(A): __slots__ = ()\nvalue = B(); value.a = 'EDIT'",
+        "from pydantic import *\nclass value(BaseModel):\n  word: str = Field(pattern='EDIT')",
+        "from pydantic import *\nclass value(BaseModel):\n  word: str = Field(alias='EDIT')",
+        "from pydantic import *\nclass value(BaseModel):\n  n: conint(le=int('EDIT', 36))",
+        "from typing import Annotated\nfrom pydantic import *\nclass value(BaseModel):\n"
+        "  word: Annotated[str, AfterValidator(lambda _: 'EDIT')]",
+        "import collections; value = collections.defaultdict(lambda: 'EDIT')",
+        "import ipaddress; value = ipaddress.ip_address(int('EDIT', 36))",
         "def value(): ...\nvalue.threshold = 'EDIT'",
         "import functools; value = functools.partialmethod(print, 'EDIT')",
         "from functools import *\n@singledispatch\ndef value(x): ...\n"
@@ -245,3 +252,10 @@ def test_jobs_on_several_threads_can_hash_their_code_at_once():
 
     with ThreadPoolExecutor(4) as threads:
         assert len(set(threads.map(hashed, range(100)))) == 1
+
+
+def test_path_in_the_project_hashes_alike_wherever_the_project_is(hashes):
+    code = "import os\nHERE = os.path.abspath(__file__)\nFILES = {'own': [HERE]}\n"
+    code += "def value(): return HERE, FILES"
+    assert hashes(code, "value") == hashes(code, "value")
+    assert hashes(code, "value") != hashes(code.replace("__file__", "'/'"), "value")

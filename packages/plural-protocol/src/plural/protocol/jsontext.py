@@ -108,14 +108,6 @@ def _dumps_long_numbers(value: Any, default: Callable[[Any], Any] | None, option
         raise NotJSONError(f"can't be written as JSON ({error})") from None
 
 
-def has_only_text_keys(value: Any) -> bool:
-    """A quick yes for plain JSON. Anything else gets a no."""
-    try:
-        return bool(orjson.dumps(value))
-    except orjson.JSONEncodeError:
-        return False
-
-
 def as_text(value: Any) -> str:
     """Return text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else dumps(value).decode()

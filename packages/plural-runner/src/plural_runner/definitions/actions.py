@@ -9,11 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NotRequired, TypeVar, get_args
 
 from plural.protocol import codec, kinds, schema
-from plural.protocol.errors import FieldError, FieldPath, InputError
+from plural.protocol.errors import FieldError, InputError
 from plural.protocol.messages import ActionSpec
 from plural.protocol.text import suggest
 from plural_runner.definitions import values
 from plural_runner.definitions.app import App, State, app_name
+from plural_runner.definitions.code import enclosed
 
 T = TypeVar("T")
 
@@ -48,7 +49,15 @@ def actions_of(app: type) -> tuple[Action, ...]:
 
 def _is_action(app: type, method: str, member: Any) -> bool:
     if inspect.isfunction(member):
-        return hasattr(member, "action_name")
+        if hasattr(member, "action_name"):
+            return True
+        inner = (each for each in enclosed(member) if inspect.isfunction(each))
+        if any(each.__name__ == method and hasattr(each, "action_name") for each in inner):
+            raise InputError(
+                f"A decorator hides the action {app.__name__}.{method}. "
+                "Have it use functools.wraps."
+            )
+        return False
     wrapped = (member, getattr(member, "__func__", None), getattr(member, "fget", None))
     if any(isinstance(getattr(each, "__dict__", {}).get("action_name"), str) for each in wrapped):
         raise InputError(
@@ -177,18 +186,3 @@ def _typed_fields(app: App[Any], given: Any) -> dict[str, Any]:
         except Exception as error:
             raise FieldError(f"is refused: {error!r}.", (name,)) from None
     return typed
-
-
-def check_keys_survive(given: Any, typed: Any, path: FieldPath = ()) -> None:
-    """JSON turns a key such as 7 into "7", and only the field's type can turn it back."""
-    if isinstance(given, Mapping):
-        kept = typed if isinstance(typed, Mapping) else getattr(typed, "__dict__", {})
-        for key, child in given.items():
-            if not isinstance(key, str) and key not in kept:
-                problem = f"has the key {key!r}, which isn't text. Quote it, or type the field"
-                raise FieldError(f"{problem} as dict[int, …].", path)
-            if isinstance(child, Mapping | list):
-                check_keys_survive(child, kept.get(key, child), (*path, key))
-    elif isinstance(given, list) and isinstance(typed, list | tuple):
-        for index, pair in enumerate(zip(given, typed, strict=True)):
-            check_keys_survive(*pair, (*path, index))

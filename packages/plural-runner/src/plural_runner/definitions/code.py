@@ -1,14 +1,17 @@
 """Tell the team's code from everyone else's, and read which names a function uses."""
 
+import contextlib
 import dis
 import functools
 import importlib.util
+import itertools
 import sys
 import sysconfig
+from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType
-from typing import NamedTuple
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 _INSTALLED = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib"))
 
@@ -44,6 +47,20 @@ def their_source(name: str, package: str | None) -> Path | None:
             return None
         file, folders = spec.origin, [str(Path(folder, part)) for folder in folders]
     return Path(file) if file and file.endswith(".py") and not _is_installed(file) else None
+
+
+def enclosed(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It isn't assigned yet.
+            yield cell.cell_contents
+
+
+def members(value: Any) -> Iterable[Any]:
+    """Return what a table of handlers or the like holds. Its start is enough to tell its kind."""
+    held = value.values() if isinstance(value, dict) else value
+    return (
+        list(itertools.islice(held, 1000)) if isinstance(value, dict | list | set | tuple) else ()
+    )
 
 
 class Names(NamedTuple):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
 
+from plural_runner.definitions.code import enclosed, members
+
 T = TypeVar("T")
 
 # By id. The value is kept beside its copier so that the id stays taken.
@@ -20,6 +22,18 @@ def fresh_copy(value: T) -> T:
         _copiers[id(value)] = value, _copier(value)
     fresh: T = _copiers[id(value)][1]()
     return fresh
+
+
+def tied_to_original(owner: object) -> str | None:
+    """Name an attribute with a function that would, in a copy of *owner*, still act on *owner*."""
+    own = [owner, *(each for each in vars(owner).values() if isinstance(each, dict | list | set))]
+    for name, value in vars(owner).items():
+        for held in (value, *members(value)):
+            reached = [getattr(getattr(held, "__wrapped__", None), "__self__", None)]
+            reached += enclosed(held) if isinstance(held, FunctionType) else ()
+            if any(one is other for one in reached for other in own):
+                return name
+    return None
 
 
 def _copier(value: Any) -> Callable[[], Any]:

@@ -26,8 +26,8 @@ Parts = Iterator[str | Within]
 class Digests:
     """Everything here is by id. Circles are found as in Tarjan's algorithm."""
 
-    def __init__(self, parts: Callable[[Any], Parts]) -> None:
-        self._parts = parts
+    def __init__(self, parts: Callable[[Any], Parts], scalar: Callable[[Any], str]) -> None:
+        self._parts, self._scalar = parts, scalar
         # Held so that their ids stay taken.
         self._values: list[Any] = []
         self._whole: dict[int, str] = {}
@@ -58,7 +58,7 @@ class Digests:
     def _read(self, value: Any) -> Generator[Any, str, str]:
         """Yield each value within, to be sent its digest."""
         if value is None or type(value) in (str, int, float, bool, bytes):
-            return repr(value)
+            return self._scalar(value)
         key, position, reached_before = id(value), len(self._open), self._earliest_reached
         if key in self._open:
             self._earliest_reached = min(reached_before, self._open[key][0])

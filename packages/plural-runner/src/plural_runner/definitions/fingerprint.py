@@ -5,24 +5,22 @@ refers to. So an edit to a helper or a constant changes the hash, and a new Task
 doesn't. Installed libraries count by name only, and files that the code opens don't count.
 """
 
-import ast
 import collections
 import contextlib
+import dataclasses
 import enum
 import functools
 import inspect
 import json
-import linecache
 import marshal
 import os
 import re
 import string
-import threading
+import sys
 from collections.abc import Mapping
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
-    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -30,15 +28,23 @@ from types import (
 )
 from typing import Any, get_args, get_origin
 
-from plural_runner.definitions.code import is_theirs, names_in, their_source
+from plural_runner.definitions.code import enclosed, is_theirs, members, names_in, their_source
 from plural_runner.definitions.digests import Digests, Parts, Within
 from plural_runner.definitions.root import project_root
+from plural_runner.definitions.sources import Sources, of_file
 
 # How arrays and tables give up their contents.
 _AS_DATA = ("tolist", "to_dict")
 _FIELD_CODE = ("default_factory", "converter", "validator")
 _GENERATED = re.compile("<string>|<attrs generated")
-_VALUE_MODULES = ("builtins", "datetime", "decimal", "fractions", "operator", "uuid", "zoneinfo")
+_TEXT_TO_ITS_END = r'(?:[^"\\]|\\.)*"'
+_FIELD_RULES = ("alias", "validation_alias", "metadata")
+# Libraries whose objects count by their repr, and by their attributes.
+_VALUE_MODULES = (
+    *("datetime", "dateutil.relativedelta", "decimal", "fractions", "ipaddress"),
+    *("operator", "uuid", "zoneinfo"),
+)
+_ATTRIBUTE_MODULES = ("types", "pydantic._internal._fields")
 # Python's own holders, and the attributes in which they keep the team's code and data.
 _HELD_IN: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
@@ -51,7 +57,6 @@ _HELD_IN: dict[type, tuple[str, ...]] = {
     string.Template: ("template",),
     enum.Enum: ("value",),
 }
-_parsing = threading.Lock()
 
 
 class Fingerprints:
@@ -59,9 +64,31 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._root = project_root()
-        self.of = Digests(self._parts).of
-        self._sources: dict[CodeType, str] = {}
-        self._syntax: dict[str, dict[int, list[ast.AST]]] = {}
+        # A JSON text that starts with it.
+        self._under_root = re.compile(
+            re.escape(json.dumps(str(self._root))[:-1]) + _TEXT_TO_ITS_END
+        )
+        self.of = Digests(self._parts, self._scalar).of
+        # For a `Program`, since importing an App's own module wouldn't run these.
+        self.plug_ins: dict[str, str] = {}
+        self._sources = Sources(self.of)
+
+    def _scalar(self, value: Any) -> str:
+        """A path in the project counts from its root, wherever that is."""
+        if type(value) is str and value.startswith(str(self._root)):
+            path = PurePath(value)
+            if path.is_relative_to(self._root) and os.path.exists(value):  # noqa: PTH110
+                return repr(f"./{path.relative_to(self._root)}")
+        return repr(value)
+
+    def _note_plug_ins(self, module: str, name: str, table: Any) -> None:
+        # A script's own tables travel whole.
+        for member in members(table) if module != "__main__" else ():
+            code = member if isinstance(member, FunctionType | type) else type(member)
+            source = code.__module__
+            is_real = source == "__main__" or hasattr(sys.modules.get(source), "__file__")
+            if source != module and is_real and is_theirs(source):
+                self.plug_ins[source] = f"{module}.{name}"
 
     def _parts(self, value: Any) -> Parts:
         if isinstance(value, FunctionType | type) and not is_theirs(value.__module__):
@@ -79,17 +106,24 @@ class Fingerprints:
         elif value is os.environ:
             yield "the machine's variables, which are no part of an exam"
         elif isinstance(value, dict | list | tuple):
-            try:
-                # The quick way, for plain data. marshal refuses the subclasses that json takes.
-                marshal.dumps(value)
-                yield json.dumps(value)
-            except (TypeError, ValueError):
-                yield Within(type(value))
-                yield from map(Within, value.items() if isinstance(value, dict) else value)
+            yield from self._container(value)
         elif isinstance(value, set | frozenset):
             yield from sorted(map(self.of, value))
         else:
             yield from self._instance(value)
+
+    def _container(self, value: Any) -> Parts:
+        with contextlib.suppress(TypeError, ValueError):
+            # The quick way, for plain data. marshal refuses the subclasses that json takes.
+            marshal.dumps(value)
+            paths = map(json.loads, self._under_root.findall(text := json.dumps(value)))
+            if all(self._scalar(path) == repr(path) for path in paths):
+                yield text
+                return
+        yield Within(type(value))
+        yield from map(Within, value.items() if isinstance(value, dict) else value)
+        if isinstance(value, collections.defaultdict):
+            yield Within(value.default_factory)
 
     def _instance(self, value: Any) -> Parts:
         kind = type(value)
@@ -111,14 +145,16 @@ class Fingerprints:
         elif hasattr(kind, "__attrs_attrs__"):
             hashed = [f.name for f in kind.__attrs_attrs__ if f.metadata.get("hashed", True)]
             yield Within({name: getattr(value, name) for name in hashed})
-        elif is_theirs(kind.__module__) or kind.__module__ == "types":
+        elif is_theirs(kind.__module__) or kind.__module__ in _ATTRIBUTE_MODULES:
             slots = [getattr(value, name, None) for name in _slots(kind)]
             yield Within((getattr(value, "__dict__", None), slots))
+        elif getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
+            yield Within([getattr(value, field.name, None) for field in dataclasses.fields(value)])
         elif isinstance(value, Mapping | collections.deque):
             yield Within(dict(value) if isinstance(value, Mapping) else list(value))
         elif method := next((name for name in _AS_DATA if hasattr(kind, name)), None):
             yield Within(getattr(value, method)())
-        elif kind.__module__ in _VALUE_MODULES and " at 0x" not in repr(value):
+        elif _is_a_value(kind) and " at 0x" not in repr(value):
             yield repr(value)
 
     def _class(self, kind: type) -> Parts:
@@ -130,8 +166,11 @@ class Fingerprints:
         for field in _library_fields(kind):
             default = getattr(field.default, "factory", field.default)
             yield Within([default, *(getattr(field, name, None) for name in _FIELD_CODE)])
+            if hasattr(field, "validation_alias"):
+                yield Within([getattr(field, name) for name in _FIELD_RULES])
         for name, member in sorted(vars(kind).items()):
             if self._is_written(name, member):
+                self._note_plug_ins(kind.__module__, f"{kind.__name__}.{name}", member)
                 yield f"{name} {self.of(member)}"
 
     def _is_written(self, name: str, member: Any) -> bool:
@@ -147,7 +186,7 @@ class Fingerprints:
 
     def _function(self, function: FunctionType) -> Parts:
         code = function.__code__
-        yield self._source(code)
+        yield self._sources.of(code)
         yield Within((function.__defaults__, function.__kwdefaults__))
         hints = function.__annotations__.items()
         yield Within([hint for name, hint in hints if name != "return"])
@@ -155,17 +194,17 @@ class Fingerprints:
         if (added := _attributes(function)) and added != {"action_name": function.__name__}:
             yield Within(added)
         names = names_in(code)
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):
-                yield from self._reached(cell.cell_contents, names.used, set())
+        for value in enclosed(function):
+            yield from self._reached(value, names.used, set())
         for name in names.read:
             if name in function.__globals__:
+                self._note_plug_ins(function.__module__, name, function.__globals__[name])
                 yield from self._reached(function.__globals__[name], names.used, set())
         for module in names.imported:
             # It may not have been imported yet, so its whole text counts.
             if source := their_source(module, function.__globals__.get("__package__")):
                 with contextlib.suppress(SyntaxError, ValueError):
-                    yield _spelled(_parsed(source.read_bytes()))
+                    yield of_file(source)
 
     def _reached(self, value: Any, attributes: list[str], seen: set[str]) -> Parts:
         """Of one of the team's modules, count only the attributes that the function names."""
@@ -174,45 +213,17 @@ class Fingerprints:
         elif is_theirs(value.__name__) and value.__name__ not in seen:
             for name in attributes:
                 if name in vars(value):
+                    self._note_plug_ins(value.__name__, name, vars(value)[name])
                     yield from self._reached(vars(value)[name], attributes, seen | {value.__name__})
-
-    def _source(self, code: CodeType) -> str:
-        """Return the function without comments or layout, or its bytecode if it has no file."""
-        if code not in self._sources:
-            nodes = self._functions_in(code.co_filename).get(code.co_firstlineno, [])
-            named = [n for n in nodes if getattr(n, "name", "<lambda>") == code.co_name]
-            if len(named) > 1:
-                named = [node for node in named if _is_source_of(node, code)][-1:]
-            self._sources[code] = _spelled(named[0]) if named else self._bytecode(code)
-        return self._sources[code]
-
-    def _bytecode(self, code: CodeType) -> str:
-        constants = [
-            self._bytecode(each) if isinstance(each, CodeType) else self.of(each)
-            for each in code.co_consts
-        ]
-        return repr((code.co_code, code.co_names, constants))
-
-    def _functions_in(self, file: str) -> dict[int, list[ast.AST]]:
-        if file not in self._syntax:
-            by_line = self._syntax[file] = {}
-            linecache.checkcache(file)
-            with contextlib.suppress(SyntaxError):
-                for node in ast.walk(_parsed("".join(linecache.getlines(file)))):
-                    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-                        first: Any = (getattr(node, "decorator_list", None) or [node])[0]
-                        by_line.setdefault(first.lineno, []).append(node)
-        return self._syntax[file]
-
-
-def _parsed(source: str | bytes) -> ast.Module:
-    # Python 3.11.7 raises SystemError if Jobs on two threads parse at once.
-    with _parsing:
-        return ast.parse(source)
 
 
 def _attributes(owner: FunctionType | ModuleType) -> dict[str, Any]:
     return {name: each for name, each in sorted(vars(owner).items()) if not name.startswith("__")}
+
+
+def _is_a_value(kind: type) -> bool:
+    modules = [owner.__module__ for owner in kind.__mro__]
+    return modules[0] == "builtins" or any(module in _VALUE_MODULES for module in modules)
 
 
 def _slots(kind: type) -> list[str]:
@@ -228,27 +239,3 @@ def _library_fields(kind: type) -> list[Any]:
     """attrs and pydantic take a field's default out of its class."""
     members = vars(kind)
     return [*members.get("__attrs_attrs__", ()), *members.get("__pydantic_fields__", {}).values()]
-
-
-def _is_source_of(node: Any, code: CodeType) -> bool:
-    """Tell apart the lambdas that start on one line, by where their instructions come from."""
-    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
-    if not spans:
-        # Python 3.12 keeps no position for a body that is only a constant.
-        return isinstance(node.body, ast.Constant) and node.body.value == code.co_consts[-1]
-    return start < min(spans)[0] and all(last <= end for _, last in spans)
-
-
-def _spelled(node: Any) -> str:
-    """Like `ast.dump`, whose own output differs between Python versions."""
-    if isinstance(node, ast.AST):
-        parts = [
-            f"{name}={_spelled(part)}"
-            for name, part in ast.iter_fields(node)
-            if part not in (None, [])
-        ]
-        return f"{type(node).__name__}({','.join(parts)})"
-    if isinstance(node, list):
-        return f"[{','.join(map(_spelled, node))}]"
-    return ascii(node)

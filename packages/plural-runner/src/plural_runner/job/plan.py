@@ -12,8 +12,9 @@ from plural.protocol import jsontext, limits
 from plural.protocol.errors import FieldError, InputError
 from plural.protocol.messages import ActionSpec
 from plural.protocol.text import suggest
-from plural_runner.definitions import values
+from plural_runner.definitions import survival, values
 from plural_runner.definitions.app import app_name
+from plural_runner.definitions.copies import tied_to_original
 from plural_runner.definitions.environment import Environment, Runtime
 from plural_runner.definitions.fingerprint import Fingerprints
 from plural_runner.definitions.resource import Resource
@@ -144,7 +145,14 @@ class Exam:
         return PlannedTask(task, stage, files, state, record)
 
     def _stage(self, environment: Environment) -> Stage:
-        program = self.programs.setdefault(environment.runtime, Program([], []))
+        for app in environment.apps:
+            if name := tied_to_original(app):
+                raise InputError(
+                    f'App "{app_name(app)}" keeps a function in self.{name} that would act on the '
+                    "original App and not on a Trial's own copy. Make it in reset()."
+                )
+        program = Program([], [], plug_ins=self._code.plug_ins)
+        program = self.programs.setdefault(environment.runtime, program)
         program.apps.append(environment.apps)
         actions = environment.actions
         seconds = [each and float(each) for each in astuple(environment.limits)]
@@ -169,7 +177,7 @@ class Exam:
         return digest
 
     def _initial_state(self, task: Task, stage: Stage) -> Blob | None:
-        from plural_runner.definitions.actions import check_keys_survive, initial_states
+        from plural_runner.definitions.actions import initial_states
 
         # Tasks often share a large value without sharing the mapping that holds it.
         key = id(stage), *((name, id(value)) for name, value in task.initial_state.items())
@@ -178,8 +186,8 @@ class Exam:
             try:
                 states = initial_states(apps := task.environment.apps, plain)
                 typed = dict(zip(map(app_name, apps), states, strict=True))
-                if not jsontext.has_only_text_keys(task.initial_state):
-                    check_keys_survive(task.initial_state, typed if apps[1:] else states[0])
+                if not survival.is_plain(task.initial_state, plain):
+                    survival.check(task.initial_state, typed if apps[1:] else states[0])
             except FieldError as error:
                 raise FieldError(error.problem, ("initial_state", *error.path)) from None
             given = task.initial_state

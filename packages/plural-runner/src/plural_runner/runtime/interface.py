@@ -48,6 +48,8 @@ class Program:
     checks: list[Check]
     # Answer keys by Task. They never travel: a sandbox refuses an App that holds one.
     keys: dict[str, Any] = Factory(dict)
+    # Modules that add their code to another's table, each with that table's name.
+    plug_ins: dict[str, str] = Factory(dict)
 
 
 @frozen(kw_only=True)

@@ -46,7 +46,7 @@ def start(
     if runtime.provider == "sandbox":
         from plural_runner.runtime.sandbox.workers import Sandboxes
 
-        checks = Program([], program.checks)
+        checks = Program([], program.checks, plug_ins=program.plug_ins)
         verifiers = functools.partial(_local, checks, environment, runtime.memory_mb, log)
         return Sandboxes(runtime, program, named, verifiers)
     return _local(program, environment, runtime.memory_mb, log)

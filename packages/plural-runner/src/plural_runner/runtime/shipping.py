@@ -59,7 +59,13 @@ def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 
 def pack(program: Program) -> dict[str, Any]:
     """Return the payload of a worker's `load` call. Relative paths start where it runs."""
+    if table := program.plug_ins.get("__main__"):
+        raise InputError(
+            f"This script adds to {table}, which a worker wouldn't see. "
+            "Move that to a module of its own, and import it."
+        )
     return {
+        "plug_ins": list(program.plug_ins),
         "path": [str(entry) for entry in sys.path],
         "files": root.imported_files,
         "pickle": Pickler().text(program),

@@ -126,6 +126,12 @@ class _Packer(Pickler):
         self._inspect(reached)
         if any(isinstance(value, ModuleType) for value in reached.values()):
             self.used.update(names.used)
+        if "globals" in names.read or "__subclasses__" in names.used:
+            search = "globals" if "globals" in names.read else "__subclasses__"
+            raise InputError(
+                f"{function.__qualname__} looks for code with {search}(), and a sandbox gets "
+                "only the code that is named. List it in a dict."
+            )
         for module in names.imported:
             if their_source(module, function.__globals__.get("__package__")):
                 raise InputError(

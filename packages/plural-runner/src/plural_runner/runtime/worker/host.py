@@ -38,9 +38,13 @@ class AppHost:
         self._apps = list(fresh_copy(templates))
         given = jsontext.loads(initial_state) if initial_state else {}
         task["files"] = {name: Path(path) for name, path in task["files"].items()}
+        # By the original's id, so that Apps which share one go on sharing it.
+        copies: dict[int, Any] = {}
         for app, fields in zip(self._apps, initial_states(templates, given), strict=True):
             for name in _shared_containers(type(app)):
-                vars(app).setdefault(name, fresh_copy(getattr(type(app), name)))
+                if id(original := getattr(type(app), name)) not in copies:
+                    copies[id(original)] = fresh_copy(original)
+                vars(app).setdefault(name, copies[id(original)])
             if "state" in vars(app):
                 vars(app.state).update(fields)
             else:

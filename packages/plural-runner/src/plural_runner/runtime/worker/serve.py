@@ -116,6 +116,8 @@ class Server:
         unpickler = _Unpickler(io.BytesIO(base64.b64decode(program["pickle"])))
         unpickler.files = program["files"]
         self._apps, self._checks = unpickler.load()
+        for module in program.get("plug_ins", ()):
+            unpickler.find_class(module, "__name__")
         if any(self._apps):
             from plural_runner.runtime.worker.host import AppHost
 
