@@ -1,6 +1,7 @@
 """`plural agent test`, against services that are careful and services that aren't."""
 
 import email.utils
+import itertools
 import json
 import time
 
@@ -81,3 +82,39 @@ def test_redirects_and_clock_skew_are_explained(project, status, headers, explan
     with replying(refuse) as service:
         write_agent(project, service.url)
         assert explanation in plural("agent", "test", "vendor", code=1).stdout
+
+
+def test_a_rate_limit_in_front_does_not_pass_for_a_check_of_signatures(project):
+    replies = itertools.cycle([204, 503])
+
+    async def limited(request):
+        return web.Response(status=next(replies))
+
+    with replying(limited) as service:
+        _, checks = outcomes(project, service.url, code=1)
+    assert checks["unsigned ping"] == checks["stale ping"] == "failed"
+
+
+@pytest.mark.parametrize(("recovers", "outcome"), [(False, "failed"), (True, "passed")])
+def test_a_service_that_an_unsigned_ping_brings_down_fails(project, recovers, outcome):
+    seen = []
+
+    async def fragile(request):
+        is_unsigned = "webhook-id" not in request.headers
+        seen.append(is_unsigned)
+        if is_unsigned or (any(seen) and not recovers):
+            return web.Response(status=502)
+        return web.Response(status=204 if len(seen) in (1, 4) else 401)
+
+    with replying(fragile) as service:
+        _, checks = outcomes(project, service.url, code=int(not recovers))
+    assert checks["unsigned ping"] == outcome
+
+
+def test_plain_http_to_a_tls_port_is_explained(project):
+    async def like_nginx(request):
+        return web.Response(status=400, text="The plain HTTP request was sent to HTTPS port")
+
+    with replying(like_nginx) as service:
+        write_agent(project, service.url)
+        assert "with https://" in plural("agent", "test", "vendor", code=1).stdout

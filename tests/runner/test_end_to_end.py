@@ -92,6 +92,10 @@ def test_the_door_example_scores_over_tls_with_a_private_ca(doors, project, tmp_
         url = f"https://localhost:{port}/plural"
         plural("agent", "init", "doubter", "--external", url)
         assert "external.ca_bundle" in plural("agent", "test", "doubter", env=ours, code=1).stdout
+        by_address = url.replace("localhost", "127.0.0.1")
+        plural("agent", "init", "misnamed", "--external", by_address, "--ca-bundle", ca)
+        tested = plural("agent", "test", "misnamed", env={"MISNAMED_SIGNING_KEY": KEY}, code=1)
+        assert "Use a name that the certificate holds" in tested.stdout
         plural("agent", "init", "takeoff", "--external", url, "--ca-bundle", ca)
         assert "202 over TLS" in plural("agent", "test", "takeoff", env=ours).stdout
         for certificate in (["--tls-cert", pem, "--tls-key", key], ["--tls-self-signed"]):

@@ -266,3 +266,16 @@ async def test_a_key_in_the_agents_query_is_sent_but_never_written(project):
         result = await Job(question(), agents=[agent_at(service.url + "?code=hunter2")]).run_async()
     assert '?code=… answered 400 ("True")' in result.trials[0].error
     assert not any(b"hunter2" in file.read_bytes() for file in project.rglob("*.json*"))
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [('{"response": NaN}', "couldn't be used"), ('{"answer": 3}', 'had no "response"')],
+)
+async def test_a_useless_reply_after_an_action_is_named_as_the_cause(score, body, said):
+    async def script(caller):
+        await caller.act("add", by=1)
+        return web.Response(text=body)
+
+    scored = await score(counting_task(limits={"max_seconds": 5}), script)
+    assert scored.outcome == ("agent_failure", 0) and said in scored.trial.error

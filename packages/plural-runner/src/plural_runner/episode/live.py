@@ -51,6 +51,8 @@ class LiveEpisode:
         # The trace as it was sent, and why the last one was refused, if it was.
         self.trace_document: Any = None
         self.trace_fault: str | None = None
+        # Why the answer in the first reply couldn't be used, while a finish may still come.
+        self.reply_fault: str | None = None
         self.failure: RuntimeFaultError | DisplacedError | None = None
         # The action that met that failure.
         self.last_attempt: tuple[str, Any] | None = None
@@ -142,7 +144,10 @@ class LiveEpisode:
 
     async def take_first_reply(self, body: bytes) -> None:
         reply = first_reply.read(body, self.mask) if body and self.is_live else None
-        if reply is None or reply.finish is None or (reply.unusable and self.contacted):
+        if reply is None or reply.finish is None:
+            return
+        if reply.unusable and self.contacted:
+            self.reply_fault = reply.finish.error
             return
         self.trace_fault = reply.trace_fault or self.trace_fault
         with contextlib.suppress(InputError, RefusalError):

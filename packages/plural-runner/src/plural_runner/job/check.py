@@ -1,5 +1,6 @@
 """Test an Agent's service: that a Job can reach it, and that it refuses what it should."""
 
+import asyncio
 import email.utils
 import os
 import time
@@ -16,6 +17,9 @@ from plural_runner.job.link import NotAcceptedError, StartReply
 from plural_runner.results.integrity import CLOCK_SKEW_SECONDS
 
 _VERIFY = "It must check every request with verify_request, and answer 401 when that fails."
+_REMEMBER = "It should remember the ids of recent requests, across all of its replicas."
+_WENT_DOWN = "After it, the service no longer took a signed ping. Check its log for a crash."
+_PAUSE_SECONDS = 1.1
 
 
 @frozen
@@ -73,10 +77,13 @@ async def _checks(
     now = time.time()
     wrong = signing.sign(PING, [os.urandom(32)], now=now)
     stale = signing.sign(PING, client.keys, now=now - 12 * signing.TOLERANCE_SECONDS)
-    for name, forged in (("unsigned", {}), ("wrongly signed", wrong), ("stale", stale)):
-        yield _refusal(f"{name} ping", await _try(client, forged), "failed", _VERIFY)
-    remember = "It should remember the ids of recent requests, across all of its replicas."
-    yield _refusal("replayed ping", await _try(client, signed), "warning", remember)
+    probes = {"unsigned": {}, "wrongly signed": wrong, "stale": stale, "replayed": signed}
+    for kind, forged in probes.items():
+        name, answer = f"{kind} ping", await _patiently(client, forged)
+        if not _is_a_verdict(answer) and not await _is_up(client):
+            yield Check(name, "failed", _WENT_DOWN)
+            return
+        yield _refusal(name, answer, is_replay=forged is signed)
 
     report.channel = await _dials(client, None)
     if report.channel:
@@ -88,6 +95,23 @@ async def _checks(
         yield Check("channel", "passed", f"not offered: {advice}")
     if reply.version and reply.version != entrant.record.version:
         yield Check("release", "warning", release_warning(entrant.record, reply.version))
+
+
+async def _patiently(client: ServiceClient, headers: dict[str, str]) -> StartReply | None:
+    """A proxy's rate limit must not pass for the service's refusal."""
+    if _is_a_verdict(reply := await _try(client, headers)):
+        return reply
+    await asyncio.sleep(_PAUSE_SECONDS)
+    return await _try(client, headers)
+
+
+def _is_a_verdict(reply: StartReply | None) -> bool:
+    return reply is not None and reply.status < 500 and reply.status not in (408, 429)
+
+
+async def _is_up(client: ServiceClient) -> bool:
+    reply = await _patiently(client, client.sign(PING))
+    return reply is not None and reply.accepted
 
 
 async def _try(client: ServiceClient, headers: dict[str, str]) -> StartReply | None:
@@ -105,11 +129,10 @@ async def _dials(client: ServiceClient, headers: dict[str, str] | None) -> bool:
     return True
 
 
-def _refusal(
-    name: str, reply: StartReply | None, if_accepted: Literal["warning", "failed"], fix: str
-) -> Check:
+def _refusal(name: str, reply: StartReply | None, *, is_replay: bool) -> Check:
     if reply and reply.accepted:
-        return Check(name, if_accepted, f"accepted with {reply.status}. {fix}")
+        said = f"accepted with {reply.status}. {_REMEMBER if is_replay else _VERIFY}"
+        return Check(name, "warning" if is_replay else "failed", said)
     return Check(name, "passed", f"refused with {reply.status}" if reply else "refused")
 
 

@@ -23,6 +23,10 @@ PING = codec.encode(Ping())
 _KEEP_ALIVE_SECONDS = 1.5
 _REFUSAL_BYTES = 4096
 _REFUSAL_SECONDS = 0.5
+# By OpenSSL's code: expired, and the wrong host name or address.
+_CERTIFICATE_FIXES = {10: "Ask the vendor to renew it."} | dict.fromkeys(
+    (62, 64), "Use a name that the certificate holds in external.url."
+)
 
 WebSocket = aiohttp.ClientWebSocketResponse[bool]
 
@@ -121,7 +125,10 @@ class ServiceClient:
     def unreachable(self, failure: BaseException) -> NotAcceptedError:
         fix = "Check that the service is running, and external.url."
         if untrusted := isinstance(failure, aiohttp.ClientConnectorCertificateError):
-            fix = "For a private CA, name its file in external.ca_bundle."
+            code = getattr(failure.certificate_error, "verify_code", 0)
+            fix = _CERTIFICATE_FIXES.get(
+                code, "For a private CA, name its file in external.ca_bundle."
+            )
         reason = f"Can't reach {self.shown_url}: {outgoing.describe(failure)}. {fix}"
         return NotAcceptedError(reason, passing=not untrusted, for_all=True)
 

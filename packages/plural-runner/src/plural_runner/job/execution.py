@@ -202,7 +202,9 @@ def _likely_cause(agent: Contestant, episode: LiveEpisode, reply: _Delivery) -> 
     """Say what the reply to the start shows of why the deadline was missed."""
     if isinstance(reply, NotAcceptedError):
         return f"Its reply to the start had failed: {agent.mask.text(str(reply))}"
-    if episode.contacted:
+    if episode.reply_fault:
+        return f"Its reply to the start couldn't be used. {one_line(episode.reply_fault, 500)}"
+    if reply is None and episode.contacted:
         return ""
     if reply is None:
         if agent.pace.overloaded(episode.rules.limits.max_seconds):
@@ -213,7 +215,7 @@ def _likely_cause(agent: Contestant, episode: LiveEpisode, reply: _Delivery) -> 
         return "It never replied to the start."
     said = one_line(agent.mask.data(reply.body[:1000]).decode(errors="replace"), 80)
     if said not in ("", "{}", "null"):
-        return f'It never called the Job, and its reply had no "response": {said}'
+        return f'Its reply to the start had no "response": {said}'
     if agent.called_back or not agent.link.urls(episode.id).finish:
         return ""
     return "It has never called this Job. From a container it can't: use --transport channel."

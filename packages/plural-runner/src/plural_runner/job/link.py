@@ -81,6 +81,8 @@ def not_accepted(reply: StartReply, *, url: str, secret: str) -> NotAcceptedErro
             f"Check that the secret {secret} here and PLURAL_SIGNING_KEY there are the same key, "
             "and that both clocks are right."
         )
+    elif status == 400 and url.startswith("http:") and b"HTTPS" in reply.body:
+        fix = "That port speaks TLS. Start external.url with https://."
     elif status in (404, 405):
         fix = "Check the path in external.url: it must take a POST."
     else:
