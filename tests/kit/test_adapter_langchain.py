@@ -1,3 +1,4 @@
+import array
 import asyncio
 import datetime
 import json
@@ -289,13 +290,22 @@ def test_system_prompt_that_is_flattened_for_a_completion_model_is_still_not_cap
     assert said(collector.only(tracer)) == [("system", ""), ("user", "Why?"), ("agent", "Text.")]
 
 
+def test_user_s_text_under_a_system_label_is_still_not_captured(collector):
+    tracer = collector.tracer(capture={"messages": False})
+    config = {"callbacks": [PluralCallbackHandler(tracer)]}
+    FakeListLLM(responses=["Text."]).invoke("System: Be kind.\nUser: PRIVATE", config)
+    assert "PRIVATE" not in text(collector.only(tracer))
+
+
 def test_answer_is_the_message_s_own_text_or_the_tool_s_that_ended_the_graph():
     blocks = [
         {"type": "mcp_list_tools", "id": "l", "tools": []},
         {"type": "text", "text": "1,"},
-        {"type": "text", "text": "200 doors", "citations": []},
+        {"type": "text", "text": "200", "citations": [{"cited_text": "1200"}]},
+        {"type": "text", "text": " doors"},
     ]
     assert final_answer(AIMessage(blocks)) == AIMessage(blocks).text == "1,200 doors"
+    assert final_answer(AIMessage([blocks[1], blocks[3]])) == "1,\n doors"
     assert final_answer(AIMessage([{"type": "text", "text": "[text]"}])) == "[text]"
     calls, result = [{"name": "f", "args": {}, "id": "c"}], ToolMessage("42", tool_call_id="c")
     assert final_answer({"messages": [AIMessage("", tool_calls=calls), result]}) == "42"
@@ -309,3 +319,8 @@ def test_structured_answer_is_the_json_that_its_model_spells():
 
     fields = {"source": "https://example.com/a", "took": "PT1H"}
     assert final_answer({"found": Found(**fields)}) == {"found": fields}
+
+    class Counted(pydantic.BaseModel):
+        doors: dict
+
+    assert final_answer(Counted(doors={"A": array.array("i", [3])})) == {"doors": {"A": [3]}}

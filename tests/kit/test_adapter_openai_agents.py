@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import json
 
 import agents
 import pytest
@@ -8,11 +9,13 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.tracing.processors import BatchTraceProcessor
 from openai import BadRequestError
 
-from plural.external import openai_agents
+from plural.external import openai_agents, serve
 from plural_external.tracing.answers import final_answer
 from plural_external.tracing.tracer import episode_tracer
 from tests.support.frameworks import assert_two_lookups, lookup, sdk_agent, two_lookups
 from tests.support.openai_stub import call, openai_stub, refuse, say
+from tests.support.serving import served
+from tests.support.tally import assert_honest_success, project, run_job, tally_task
 from tests.support.tracing import episode_run, facts, model_steps, said, text, tool_uses, valid
 
 
@@ -213,3 +216,36 @@ async def test_scripted_model_s_empty_spans_are_no_steps(collector, tracer):
     await Runner.run(agents.Agent("a", model=model, tools=[agents.function_tool(lookup)]), "A")
     trace = collector.only(tracer)
     assert (model_steps(trace), tool_uses(trace)) == ([], [("lookup", {"order": "A"}, "A shipped")])
+
+
+async def test_history_that_a_handoff_nests_in_one_message_obeys_capture(collector):
+    tracer = collector.tracer(capture={"tool_arguments": False, "tool_results": False})
+    openai_agents.install(tracer, replace=True)
+    script = [call("lookup", order="SECRET"), call("transfer_to_b"), say("Done."), say("Bye.")]
+    with openai_stub(script) as stub:
+        agent = sdk_agent(stub, handoffs=[sdk_agent(stub, name="B")])
+        nested = agents.RunConfig(nest_handoff_history=True)
+        result = await Runner.run(agent, "Help.", run_config=nested)
+        again = [*result.to_input_list(), {"role": "user", "content": "Thanks."}]
+        await Runner.run(result.last_agent, again)
+    assert "SECRET shipped" in json.dumps(stub.requests[-1].body)
+    written = text(collector.finished(tracer))
+    assert "CONVERSATION HISTORY" in written and "SECRET" not in written
+
+
+def test_ready_made_tool_that_a_guardrail_turns_back_earns_no_finding(tmp_path):
+    @agents.tool_input_guardrail
+    def guard(_):
+        return agents.ToolGuardrailFunctionOutput.reject_content("That needs a manager.")
+
+    async def work(episode, run):
+        tools = openai_agents.episode_tools(episode)
+        for tool in tools:
+            tool.tool_input_guardrails = [guard]
+        model = ScriptedModel([[function_call("mark", {}, call_id="c")], [assistant_message("ok")]])
+        return await Runner.run(agents.Agent(name="a", model=model, tools=tools), "Go.")
+
+    with project(tmp_path), served(serve.app(work)) as url:
+        records = run_job([tally_task("t")], {"vendor": url})
+    assert_honest_success(records[0])
+    assert (records.calls(records[0]), records[0].actions) == (["mark"], [])

@@ -415,3 +415,12 @@ def test_background_tasks_of_the_host_s_dependencies_run_beside_a_long_episode()
     with served(app) as url:
         assert post(url, start_message()).status == 202
         assert audited.wait(60)
+
+
+def test_traceback_in_the_log_holds_no_token(patient, caplog):
+    def work(episode, run):
+        raise LookupError(f"Bearer {episode.start.token}")
+
+    with served(serve.app(work)) as url:
+        post(url, start := start_message())
+    assert "LookupError: Bearer [REDACTED]" in caplog.text and start.token not in caplog.text

@@ -282,3 +282,10 @@ def test_redact_finds_a_match_behind_an_escape_in_a_quoted_value(collector, quot
     run.tool("find", result=quoted)
     assert text(trace := valid(run.document())).count("[REDACTED]") == 3
     assert "123-45" not in text(trace)
+
+
+def test_metadata_that_is_off_is_hidden_where_a_prompt_repeats_it(collector):
+    run = episode_run(collector.tracer(capture={"metadata": False}))
+    run.metadata(email="someone@example.com")
+    run.llm(messages=[{"role": "system", "content": "Write to someone@example.com."}], output="Hi.")
+    assert ("system", "Write to [REDACTED].") in said(valid(run.document()))

@@ -140,7 +140,7 @@ def run_script(collector, script):
 
 def test_traces_are_flushed_before_uvicorn_ends_by_sigterm(collector):
     script = """
-import signal, uvicorn
+import asyncio, signal, uvicorn
 
 async def app(scope, receive, send):
     await receive()
@@ -149,6 +149,7 @@ async def app(scope, receive, send):
     signal.raise_signal(signal.SIGTERM)
     await receive()
     tracer().run("last").finish()
+    await asyncio.get_running_loop().shutdown_default_executor()
     await send({"type": "lifespan.shutdown.complete"})
 
 tracer().run("warm").finish()

@@ -111,10 +111,18 @@ class TracingConfig:
                 raise FieldError(problem, ("redact", index))
 
 
+# Curly quotes, and the notations of Python and JavaScript.
+_WRAPPED = re.compile(r"""[\u2018\u201c].*[\u2019\u201d]|r(['"]).*\1|/.*\\.*/[gim]{0,3}""")
+
+
 def _pattern_problem(pattern: str) -> str:
     """Never repeat *pattern*, which may spell out the very text to hide."""
     if "\b" in pattern:
         return r"has \b in double quotes, where YAML reads it as a backspace. Use single quotes."
+    if pattern.endswith("\n") and "(?x)" not in pattern:
+        return "ends in a line break, as a | or > block does. Put it on one line, in single quotes."
+    if _WRAPPED.fullmatch(pattern):
+        return "has marks around it that would count as part of it. Use plain single quotes."
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
@@ -172,6 +180,9 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     if isinstance(document.value, dict):
         _drop_empty(document.value.get("tracing"), "capture", "redact", "tags")
     config = document.structure(Config)
+    for place in document.run_on:
+        if place[:2] == ("tracing", "redact"):
+            raise document.fault(place, "runs on into the next line. Line up each item's dash.")
     if bundle := config.agent.ca_bundle:
         beside = file.parent / Path(bundle).expanduser()
         config = evolve(config, agent=evolve(config.agent, ca_bundle=str(beside)))

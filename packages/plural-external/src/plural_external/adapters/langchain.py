@@ -70,7 +70,11 @@ class PluralCallbackHandler(BaseCallbackHandler):
         self._start_model(messages[0], event)
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **event: Any) -> None:
-        self._start_model([part for prompt in prompts[:1] for part in _unflattened(prompt)], event)
+        self._start_model(prompts[:1], event)
+        # Roles read from a text are a guess, so they may hide more of it but never less.
+        node = self._nodes[event["run_id"]]
+        if node.request and prompts and "messages" not in node.visit.run.recording.policy.off:
+            node.request["messages"] = _unflattened(prompts[0])
 
     def on_llm_end(self, response: LLMResult, **event: Any) -> None:
         generation = next(iter(response.generations[0] if response.generations else ()), None)

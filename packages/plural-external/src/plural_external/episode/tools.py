@@ -46,6 +46,8 @@ class Tool(NamedTuple):
 
 def tools_of(episode: BaseEpisode, *, media: bool) -> list[Tool]:
     client = episode._client
+    if client.run:
+        client.run.recording.always_acted = [each.name for each in episode.actions]
     tools = [
         Tool(each.name, each.description, _schema(each.parameters), _action(client, each.name))
         for each in episode.actions

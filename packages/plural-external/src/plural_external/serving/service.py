@@ -7,6 +7,7 @@ import asyncio
 import functools
 import inspect
 import time
+import traceback
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -21,6 +22,7 @@ from plural_external.episode.link import Awaited, Blocking, Link, Reply, complet
 from plural_external.replay import ReplayStore
 from plural_external.serving.shutdown import FAREWELL_SECONDS, STOPPED, Shutdown
 from plural_external.threads import in_thread
+from plural_external.tracing.privacy import Censor, Policy
 from plural_external.tracing.run import Run
 from plural_external.tracing.tracer import Tracer
 from plural_external.verify import authenticate
@@ -190,9 +192,18 @@ async def _failed(wait: Wait, client: Client, error: BaseException) -> Ending | 
     name = one_line(client.start.episode_id)
     if isinstance(error, EpisodeError):
         log.warning("Episode %s failed. %s", name, error)
+    elif client.run and (masked := _masked_traceback(client.run, error)):
+        log.error("Episode %s failed.\n%s", name, masked)
     else:
         log.error("Episode %s failed.", name, exc_info=error)
     return await client.gave_up(wait, error)
+
+
+def _masked_traceback(run: Run, error: BaseException) -> str | None:
+    """Return None unless it holds a key, since log handlers do more with the exception itself."""
+    whole = "".join(traceback.format_exception(error))
+    masked = Censor(Policy(secrets=run.recording.policy.secrets)).label(whole)
+    return masked if masked != whole else None
 
 
 async def _deliver(client: Client, ending: Ending, patience: float | None) -> None:

@@ -16,9 +16,11 @@ from plural_external.tracing.calls import Call, fingerprint
 _TURNED_BACK = re.compile(r"error|invalid|reject|not approved|not allowed|denied", re.IGNORECASE)
 
 
-def reconcile(acts: list[Call], calls: list[Call], actions: Collection[str]) -> list[Call]:
+def reconcile(
+    acts: list[Call], calls: list[Call], actions: Collection[str], always_acted: Collection[str]
+) -> list[Call]:
     """Mark the calls that may not have been carried out, and return the acts that none shows."""
-    acted = {act.name for act in acts}
+    acted = {act.name for act in acts}.union(always_acted)
     names = {*actions, *acted}
     calls = [c for c in calls if c.name in names and "is_copied_context" not in c.step]
     if not calls:

@@ -1,6 +1,7 @@
 """Write a recording as ATIF: censored first, then trimmed, so that no cut splits a secret."""
 
 import itertools
+from collections import deque
 from collections.abc import Collection
 from typing import Any
 
@@ -39,7 +40,7 @@ def error_text(recording: Recording, error: str) -> str:
 def _build(recording: Recording, censor: Censor | None) -> dict[str, Any]:
     # In this order: a trace that says it has ended must hold everything up to its end.
     ending, sequence = recording.ending, next(recording.writes)
-    transcript = Transcript(list(recording.events), recording.actions)
+    transcript = Transcript(list(recording.events), recording.actions, recording.always_acted)
     steps, started = transcript.steps, timestamp(recording.started)
 
     facts: dict[str, Any] = {"status": "in_progress", "started_at": started, "sequence": sequence}
@@ -52,16 +53,15 @@ def _build(recording: Recording, censor: Censor | None) -> dict[str, Any]:
     facts["dropped_steps"] = recording.dropped_events
     facts["not_captured"] = sorted(recording.policy.off)
     facts["tags"] = recording.tags
-    facts["metadata"] = {}
-    for fields in list(recording.metadata):
-        facts["metadata"].update(values.shallow(values.restore(fields)))
+    notes = [(at, values.shallow(values.restore(noted))) for at, noted in list(recording.metadata)]
+    facts["metadata"] = {name: value for _, noted in notes for name, value in noted.items()}
 
     said = next((step for step in reversed(steps) if step["source"] == "agent"), None)
     answered = "answer" in facts
     if said and not (answered and said["message"] == jsontext.as_text(facts["answer"])):
         said = None
     if censor:
-        _censor_steps(transcript, censor, recording.actions or ())
+        _censor_steps(transcript, deque(notes), censor, recording.actions or ())
         _censor_facts(facts, censor, composed=said is None)
     if answered and not said:
         text = jsontext.as_text(facts.get("answer", ""))
@@ -93,13 +93,20 @@ def _build(recording: Recording, censor: Censor | None) -> dict[str, Any]:
     return document
 
 
-def _censor_steps(transcript: Transcript, censor: Censor, actions: Collection[str]) -> None:
+def _censor_steps(
+    transcript: Transcript,
+    notes: deque[tuple[float, Any]],
+    censor: Censor,
+    actions: Collection[str],
+) -> None:
     """What is turned off is hidden from its own step onwards; a system prompt, from the start."""
     for step in transcript.steps:
         if step["source"] == "system":
             censor.keeps("system_prompt", step["message"])
     instructions, keeps_usage = transcript.instructions, censor.keeps("usage", None)
     for step in transcript.steps:
+        while notes and timestamp(notes[0][0]) <= step["timestamp"]:
+            censor.keeps("metadata", notes.popleft()[1])
         if "reasoning_content" in step:
             thought = step.pop("reasoning_content")
             if censor.keeps("reasoning", thought):
@@ -107,7 +114,7 @@ def _censor_steps(transcript: Transcript, censor: Censor, actions: Collection[st
         if text := step["message"]:
             composed = "llm_call_count" not in step
             if composed:
-                censor.watch_messages_in(text)
+                censor.watch_messages_in(text := censor.without_listed_messages(text))
             if not censor.keeps(FIELDS[step["source"]], text):
                 step["message"] = ""
             elif step is instructions:

@@ -130,7 +130,7 @@ def _message(message: Any, speaker: str) -> Iterator[Piece]:
 def _content(content: Any, speaker: str) -> Iterator[Piece]:
     """Yield the parts of one message, with its text in one piece."""
     texts: list[str] = []
-    others, runs_on = [], False
+    others, cited = [], False
     for part in content if isinstance(content, list) else [content]:
         kind, value = _part(part, speaker)
         if kind != speaker:
@@ -138,11 +138,11 @@ def _content(content: Any, speaker: str) -> Iterator[Piece]:
             # A tool that the provider runs comes with its result.
             if kind == "call" and part.get("output") is not None:
                 others.append(_result(part))
-        # A model's API cuts its text in mid-sentence, as around a citation.
-        is_words = kind == speaker == "agent" and _first(part, "type") in _TEXTS
-        if kind == speaker and value:
-            texts.append(texts.pop() + value if runs_on and is_words else value)
-        runs_on = is_words and bool(runs_on or value)
+        elif value:
+            # A model's API cuts its text in mid-sentence around a citation.
+            cites = bool(_first(part, "citations", "annotations"))
+            texts.append(texts.pop() + value if texts and (cites or cited) else value)
+            cited = cites
     text = "\n".join(texts)
     if speaker == "agent" and ("</think>" in text or text.lstrip().startswith("<think>")):
         thought, _, text = text.partition("</think>")

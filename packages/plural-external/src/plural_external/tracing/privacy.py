@@ -29,6 +29,7 @@ _FEW = 100
 # episode's token or gateway key may turn up in a run that isn't the episode's.
 _KEY_OR_TOKEN = re.compile(rf"whsec_[A-Za-z0-9+/]{{32,}}=*|{TOKEN_PREFIX}[\w-]{{43}}")
 _SHORTEST_SIGNING_KEY = len("whsec_") + 32
+_LISTED = re.compile(r"(?<=\d\. )\{.*")
 _ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9a-f]{2}|u[0-9a-fA-F]{4})")
 
 
@@ -144,6 +145,18 @@ class Censor:
                     self.keeps(FIELDS[kind], piece if isinstance(piece, str) else piece[-1])
             elif isinstance(item, dict | list):
                 pending += item.values() if isinstance(item, dict) else item
+
+    def without_listed_messages(self, text: str) -> str:
+        """Apply `capture` to a numbered list of messages, as in the Agents SDK's nested handoff."""
+
+        def captured(line: re.Match[str]) -> str:
+            if not messages.is_message(item := messages.parsed(line[0])):
+                return line[0]
+            self.watch_messages_in(item)
+            fields = [FIELDS[kind] for kind, _ in messages.read([values.shallow(item)])]
+            return line[0] if self._policy.off.isdisjoint(fields) else REDACTED
+
+        return _LISTED.sub(captured, text) if self._policy.off and ". {" in text else text
 
     def label(self, text: str) -> str:
         """Redact a text that can't be a copy of anything, such as a name or an id."""

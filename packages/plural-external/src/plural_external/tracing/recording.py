@@ -32,11 +32,13 @@ class Recording:
     # The episode's actions, and the way to its Job. Both are None in production.
     actions: Collection[str] | None = None
     send: Callable[[bytes], None] | None = None
+    # The actions that have a ready-made tool, which never runs without `episode.act`.
+    always_acted: Collection[str] = ()
 
     id: str = field(default_factory=lambda: os.urandom(16).hex())
     started: float = field(default_factory=time.time)
     events: list[Event] = field(default_factory=list)
-    metadata: list[bytes] = field(default_factory=list)
+    metadata: list[tuple[float, bytes]] = field(default_factory=list)
     answer: bytes = b"null"
     ending: Ending | None = None
     writes: "itertools.count[int]" = field(default_factory=itertools.count)
@@ -55,7 +57,7 @@ class Recording:
     def note(self, fields: bytes) -> None:
         if self.size <= MAX_LOG_BYTES:
             self.size += len(fields) + _EVENT_BYTES
-            self.metadata.append(fields)
+            self.metadata.append((time.time(), fields))
 
     def share(self, messages: Any) -> tuple[bytes, ...]:
         """Copy *messages*, keeping one copy of the parts that earlier calls had too."""

@@ -29,7 +29,12 @@ def _second(seconds: int) -> str:
 
 
 class Transcript:
-    def __init__(self, events: Iterable[Event], actions: Collection[str] | None) -> None:
+    def __init__(
+        self,
+        events: Iterable[Event],
+        actions: Collection[str] | None,
+        always_acted: Collection[str],
+    ) -> None:
         """*actions* are the episode's, or None outside one."""
         self.steps: list[Step] = []
         self.calls: list[Call] = []
@@ -58,7 +63,7 @@ class Transcript:
             elif isinstance(event, Input):
                 self._input(event)
         if actions is not None:
-            self.calls += acts.reconcile(taken, self.calls, actions)
+            self.calls += acts.reconcile(taken, self.calls, actions, always_acted)
         # A step of no model is only there for its call, which may have found a better home.
         self.steps = [s for s in self.steps if s.get("llm_call_count") != 0 or s["tool_calls"]]
 

@@ -1,5 +1,6 @@
 """Copy any value as JSON, so that changing it later can't change the trace."""
 
+import contextlib
 import dataclasses
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
@@ -70,7 +71,11 @@ def exactly(value: Any) -> Any:
     """Like `simpler`, for a value that is scored: nothing may be left to write as a repr."""
     if isinstance(value, Decimal | PurePath):
         return str(value)
-    return value.model_dump(mode="json") if hasattr(type(value), "model_dump") else simpler(value)
+    if hasattr(type(value), "model_dump"):
+        # pydantic alone can spell its own types, but it can't spell an array.
+        with contextlib.suppress(ValueError, TypeError):
+            return value.model_dump(mode="json")
+    return simpler(value)
 
 
 def _lenient(value: Any) -> Any:

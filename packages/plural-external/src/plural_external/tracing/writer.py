@@ -4,7 +4,6 @@ The queue holds recordings, not documents, so a newer write of a run replaces on
 waiting. One upload is under way at a time; episodes' traces never wait for it.
 """
 
-import asyncio
 import atexit
 import functools
 import heapq
@@ -25,6 +24,7 @@ from plural_external import http
 from plural_external.config import Config
 from plural_external.hubclient import Hub
 from plural_external.stopping import around_uvicorns_shutdown
+from plural_external.threads import in_thread
 from plural_external.tracing import document
 from plural_external.tracing.recording import Recording
 from plural_external.tracing.upload import upload
@@ -255,7 +255,7 @@ def _close_all() -> None:
 
 
 async def _close_all_off_the_loop() -> None:
-    await asyncio.to_thread(_close_all)
+    await in_thread(_close_all)
 
 
 def _close_with_worker_process(writer: Writer) -> None:

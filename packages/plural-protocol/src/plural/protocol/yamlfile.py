@@ -47,6 +47,8 @@ class Document:
     def __init__(self, data: bytes, name: str) -> None:
         self.name = name
         self._lines: dict[FieldPath, int] = {}
+        # Unquoted texts that run over several lines, as when a list's next item is misindented.
+        self.run_on: list[FieldPath] = []
         try:
             self.value = self._only_document(YAML(typ="base", pure=True).parse(data))
         except ReaderError as error:
@@ -107,6 +109,8 @@ class Document:
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise self._error(line, "tags (!name) aren't supported. Remove it, or quote the text.")
         if isinstance(event, events.ScalarEvent):
+            if not event.style and event.end_mark.line >= line:
+                self.run_on.append(path)
             return event.value if event.style or event.tag else self._plain_scalar(event)
         if len(path) >= limits.NESTING:
             raise self._error(line, f"this is nested over {limits.NESTING} levels. Flatten it.")
