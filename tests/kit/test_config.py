@@ -215,3 +215,8 @@ def test_importing_the_tracer_loads_nothing_heavy():
     script = "import sys; from plural.external import tracer; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"aiohttp", "asyncio", "attrs", "cattrs", "ruamel.yaml", "starlette"} & set(loaded)
+
+
+@pytest.mark.parametrize("pattern", [r"/home/\w+/", r"/patients/\d+/img", "\u201c[^\u201d]+\u201d"])
+def test_pattern_for_a_path_or_a_quotation_is_taken(pattern):
+    assert load(f"{AGENT}tracing:\n  redact:\n    - '{pattern}'\n").tracing.redact == [pattern]

@@ -118,3 +118,14 @@ def test_plain_http_to_a_tls_port_is_explained(project):
     with replying(like_nginx) as service:
         write_agent(project, service.url)
         assert "with https://" in plural("agent", "test", "vendor", code=1).stdout
+
+
+def test_a_rate_limit_that_outlasts_the_wait_is_a_warning_and_no_crash(project):
+    replies = itertools.chain([204, 429, 429], itertools.repeat(401))
+
+    async def limited(request):
+        return web.Response(status=next(replies), headers={"Retry-After": "1"})
+
+    with replying(limited) as service:
+        _, checks = outcomes(project, service.url, code=0)
+    assert (checks["unsigned ping"], checks["stale ping"]) == ("warning", "passed")

@@ -168,6 +168,8 @@ def test_number_compares_values(key, answer, options, right):
         ("B", "a **b**", 0),
         ("C", 'C. This is a "force majeure" clause.', 1),
         ("yes", "Yes. There are no **exclusions** on invoice no. 4411.", 1),
+        ("yes", "Yes, flight no. 212 is on time.", 1),
+        ("no", "I would say no. 91 is 7 times 13.", 1),
         ("no", "Unfortunately no. 45 days have passed.", 1),
         ("no", "The answer is No. 2 are missing.", 1),
         ("B", "A or B", 0),

@@ -75,10 +75,10 @@ def test_initial_state_that_would_arrive_as_something_else_is_refused(given, sai
 def test_initial_state_whose_types_bring_it_back_is_taken():
     typed = {
         "loose": {"sizes": (1, 2), "names": {"a"}},
-        "accounts": {1: Account(Decimal("1.50")), 2: {"balance": "3"}},
+        "accounts": {1: Account(Decimal("1.50")), 2: {"balance": "3"}, 3: Account("19.99")},
         "statuses": {Status.OPEN},
         "pair": (Status.OPEN, "2027-01-02"),
-        "opened": at_nine(datetime.UTC),
+        "opened": at_nine(zoneinfo.ZoneInfo("Asia/Tokyo")),
     }
     assert plan(Bank(), **typed).tasks[0].initial_state
 

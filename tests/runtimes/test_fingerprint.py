@@ -255,7 +255,7 @@ def test_jobs_on_several_threads_can_hash_their_code_at_once():
 
 
 def test_path_in_the_project_hashes_alike_wherever_the_project_is(hashes):
-    code = "import os\nHERE = os.path.abspath(__file__)\nFILES = {'own': [HERE]}\n"
+    code = "import os\nHERE = os.path.abspath(__file__)\nFILES = {'new': [HERE + '.out']}\n"
     code += "def value(): return HERE, FILES"
     assert hashes(code, "value") == hashes(code, "value")
     assert hashes(code, "value") != hashes(code.replace("__file__", "'/'"), "value")

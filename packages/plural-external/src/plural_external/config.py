@@ -112,7 +112,14 @@ class TracingConfig:
 
 
 # Curly quotes, and the notations of Python and JavaScript.
-_WRAPPED = re.compile(r"""[\u2018\u201c].*[\u2019\u201d]|r(['"]).*\1|/.*\\.*/[gim]{0,3}""")
+_WRAPPED = re.compile(
+    r"""
+      [\u2018\u201c] (?! \[\^ | \.[*+] ) .* [\u2019\u201d]
+    | r (['"]) .* \1
+    | / (?: \^ | \\b ) .* / [gim]* | / [^/]* \\ [^/]* / [gim]+
+    """,
+    re.VERBOSE,
+)
 
 
 def _pattern_problem(pattern: str) -> str:
@@ -122,7 +129,7 @@ def _pattern_problem(pattern: str) -> str:
     if pattern.endswith("\n") and "(?x)" not in pattern:
         return "ends in a line break, as a | or > block does. Put it on one line, in single quotes."
     if _WRAPPED.fullmatch(pattern):
-        return "has marks around it that would count as part of it. Use plain single quotes."
+        return "has marks around it that would count too. Remove them, or put ( ) around it all."
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:

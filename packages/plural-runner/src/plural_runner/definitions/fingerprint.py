@@ -28,6 +28,7 @@ from types import (
 )
 from typing import Any, get_args, get_origin
 
+from plural_runner.definitions.app import App
 from plural_runner.definitions.code import enclosed, is_theirs, members, names_in, their_source
 from plural_runner.definitions.digests import Digests, Parts, Within
 from plural_runner.definitions.root import project_root
@@ -77,7 +78,9 @@ class Fingerprints:
         """A path in the project counts from its root, wherever that is."""
         if type(value) is str and value.startswith(str(self._root)):
             path = PurePath(value)
-            if path.is_relative_to(self._root) and os.path.exists(value):  # noqa: PTH110
+            # Under a root such as /app, it may well be a web route instead.
+            is_a_file = len(self._root.parts) > 2 or os.path.exists(value)  # noqa: PTH110
+            if path.is_relative_to(self._root) and is_a_file:
                 return repr(f"./{path.relative_to(self._root)}")
         return repr(value)
 
@@ -87,7 +90,9 @@ class Fingerprints:
             code = member if isinstance(member, FunctionType | type) else type(member)
             source = code.__module__
             is_real = source == "__main__" or hasattr(sys.modules.get(source), "__file__")
-            if source != module and is_real and is_theirs(source):
+            # An App that its base class has listed travels by itself.
+            is_an_app = isinstance(member, type) and issubclass(member, App)
+            if source != module and is_real and is_theirs(source) and not is_an_app:
                 self.plug_ins[source] = f"{module}.{name}"
 
     def _parts(self, value: Any) -> Parts:

@@ -28,7 +28,7 @@ def is_plain(given: Any, as_json: Any) -> bool:
 
 
 def check(given: Any, typed: Any, path: FieldPath = (), *, in_record: bool = False) -> None:
-    """Raise `FieldError`. Plain data may be turned into its field's type, unless *in_record*."""
+    """Raise `FieldError`. Plain data may become its field's type, but not a record's default."""
     given = vars(given) if isinstance(given, State) else given
     if isinstance(given, Mapping):
         kept = typed if isinstance(typed, Mapping) else _fields(typed) or {}
@@ -47,20 +47,20 @@ def check(given: Any, typed: Any, path: FieldPath = (), *, in_record: bool = Fal
         if type(typed) is not type(given):
             raise _changed(given, typed, path)
         check(fields, typed, path, in_record=True)
-    elif (
-        isinstance(given, datetime.datetime)
-        and given.tzinfo
-        and given.tzinfo.utcoffset(None) is None
-    ):
+    elif isinstance(given, datetime.datetime) and _has_clock_changes(given):
         problem = "would lose its zone's clock changes. Give it in UTC, and the zone by its name."
         raise FieldError(problem, path)
-    elif _must_be_equal(given, in_record) and given != typed:
+    elif _must_be_equal(given, typed, in_record) and given != typed:
         raise _changed(given, typed, path)
 
 
-def _must_be_equal(given: Any, in_record: bool) -> bool:
+def _has_clock_changes(time: datetime.datetime) -> bool:
+    return time.replace(month=1, day=1).utcoffset() != time.replace(month=7, day=1).utcoffset()
+
+
+def _must_be_equal(given: Any, typed: Any, in_record: bool) -> bool:
     if type(given) in _PLAIN:
-        return in_record
+        return in_record and type(typed) in _PLAIN
     return not (isinstance(given, PurePath) or hasattr(type(given), "tolist"))
 
 

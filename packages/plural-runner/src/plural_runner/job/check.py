@@ -9,6 +9,7 @@ from typing import Literal
 
 from attrs import define, frozen
 
+from plural.outgoing import seconds_until
 from plural.protocol import channel, signing
 from plural_runner.job.client import PING, ServiceClient
 from plural_runner.job.entrants import ServiceEntrant
@@ -20,6 +21,7 @@ _VERIFY = "It must check every request with verify_request, and answer 401 when 
 _REMEMBER = "It should remember the ids of recent requests, across all of its replicas."
 _WENT_DOWN = "After it, the service no longer took a signed ping. Check its log for a crash."
 _PAUSE_SECONDS = 1.1
+_LONGEST_PAUSE_SECONDS = 10
 
 
 @frozen
@@ -80,10 +82,13 @@ async def _checks(
     probes = {"unsigned": {}, "wrongly signed": wrong, "stale": stale, "replayed": signed}
     for kind, forged in probes.items():
         name, answer = f"{kind} ping", await _patiently(client, forged)
-        if not _is_a_verdict(answer) and not await _is_up(client):
+        if answer and answer.status == 429:
+            yield Check(name, "warning", "not checked, since a rate limit answered in its place")
+        elif _is_a_verdict(answer) or await _is_up(client):
+            yield _refusal(name, answer, is_replay=forged is signed)
+        else:
             yield Check(name, "failed", _WENT_DOWN)
             return
-        yield _refusal(name, answer, is_replay=forged is signed)
 
     report.channel = await _dials(client, None)
     if report.channel:
@@ -101,7 +106,8 @@ async def _patiently(client: ServiceClient, headers: dict[str, str]) -> StartRep
     """A proxy's rate limit must not pass for the service's refusal."""
     if _is_a_verdict(reply := await _try(client, headers)):
         return reply
-    await asyncio.sleep(_PAUSE_SECONDS)
+    asked = seconds_until(reply.retry_after) if reply else 0
+    await asyncio.sleep(min(max(asked, _PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
     return await _try(client, headers)
 
 
@@ -111,7 +117,7 @@ def _is_a_verdict(reply: StartReply | None) -> bool:
 
 async def _is_up(client: ServiceClient) -> bool:
     reply = await _patiently(client, client.sign(PING))
-    return reply is not None and reply.accepted
+    return reply is not None and (reply.accepted or reply.status == 429)
 
 
 async def _try(client: ServiceClient, headers: dict[str, str]) -> StartReply | None:

@@ -46,7 +46,9 @@ def start(
     if runtime.provider == "sandbox":
         from plural_runner.runtime.sandbox.workers import Sandboxes
 
-        checks = Program([], program.checks, plug_ins=program.plug_ins)
+        # What a script has added to an App's table travels into the sandbox with it.
+        modules = {name: table for name, table in program.plug_ins.items() if name != "__main__"}
+        checks = Program([], program.checks, plug_ins=modules)
         verifiers = functools.partial(_local, checks, environment, runtime.memory_mb, log)
         return Sandboxes(runtime, program, named, verifiers)
     return _local(program, environment, runtime.memory_mb, log)

@@ -15,12 +15,13 @@ _NEGATION = (
 )
 # "A door", "I think" and "no doubt" name no option, but "A or B" and "A is right" do.
 _AS_A_WORD = r"(?! (?!(?:or|and|nor|is|was|seems|because|since|as|but|if|[b-j])\b)\w)"
-_NUMBERED = "account|case|claim|drawing|invoice|item|order|part|policy|room|serial|sheet|ticket"
+# After any other word, "no. 4" is a number.
+_BEFORE_A_NO = r"is|be|so|say|but|then|thus|hence|afraid|answer|therefore|\w+ly"
 # What tells such a word from an option only while the letter case is still known.
 _CLARIFICATIONS = [
     (re.compile(r"\b([Oo]ption|[Cc]hoice|[Aa]nswer is) A(?= )"), r"\1 (A)"),
     (re.compile(r"""\b(a|no|[B-J][).][* ]{1,4}A) [*"'`$€£]{1,3}(?=\w)"""), r"\1 "),
-    (re.compile(rf"\b({_NUMBERED}) no\. ?(?=\d)", re.IGNORECASE), r"\1 "),
+    (re.compile(rf"\b(?!(?:{_BEFORE_A_NO}) )(\w+) no\. ?(?=\d)", re.IGNORECASE), r"\1 "),
 ]
 
 
