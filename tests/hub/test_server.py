@@ -15,6 +15,7 @@ import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import sqlalchemy as sa
@@ -262,3 +263,14 @@ def test_health_fails_while_postgresql_is_away_and_recovers_by_itself(postgres):
         assert request(hub.url + "/health").status == hub.api("GET", "/api/v1/traces").status == 503
         postgres.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
         assert request(hub.url + "/health").status == 200
+
+
+def test_connection_that_its_client_has_closed_is_not_kept(tmp_path):
+    with hub_process("--data", tmp_path) as process:
+        files = Path(f"/proc/{process.pid}/fd")
+        address = urlsplit(process.url).netloc
+        for _ in range(300):
+            with contextlib.closing(http.client.HTTPConnection(address)) as connection:
+                connection.request("GET", "/missing")
+                assert connection.getresponse().read()
+        wait_until(lambda: len(list(files.iterdir())) < 150)

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from plural import Resource
-from plural_runner.job.engine import allow_many_connections
+from plural_runner.serving import allow_many_connections
 from tests.support.apps import counting_task
 from tests.support.processes import PLURAL, write_files
 from tests.support.scripted import ScriptedService, in_background, on_a_thread, write_agent

@@ -1,7 +1,10 @@
 """Listen on an address and serve an ASGI application there, for a Job and a hub alike."""
 
 import asyncio
+import contextlib
+import functools
 import logging
+import resource
 import socket
 import ssl
 from pathlib import Path
@@ -74,6 +77,15 @@ def tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | 
     return context
 
 
+def allow_many_connections() -> None:
+    """Each episode or client takes a connection or two, and the usual limit is 1,024 files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 1 << 20)
+    if soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 async def serve(
     app: Any,
     listener: socket.socket,
@@ -85,6 +97,8 @@ async def serve(
     """Serve until *stop* is set, then give open requests *grace_seconds*. Takes over *listener*."""
     import hypercorn.asyncio
     import hypercorn.config
+
+    _close_abandoned_connections()
 
     class Config(hypercorn.config.Config):
         @property
@@ -114,6 +128,22 @@ async def serve(
         running.cancel()
     if not running.cancelled():
         running.result()
+
+
+@functools.cache
+def _close_abandoned_connections() -> None:
+    """hypercorn keeps a connection that its client has closed until the keep-alive time is up.
+
+    Clients that connect for each request would use up our files. It has no setting for this.
+    """
+    from hypercorn.asyncio import run, tcp_server
+
+    class Connection(tcp_server.TCPServer):
+        async def _read_data(self) -> None:
+            await super()._read_data()
+            await self.idle_task.stop()
+
+    vars(run)["TCPServer"] = Connection
 
 
 def _refusing_early(app: Any) -> Any:

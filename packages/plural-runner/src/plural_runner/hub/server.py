@@ -24,6 +24,7 @@ def serve(hub: Hub, beside: Callable[[str], Coroutine[Any, Any, None]]) -> None:
     listen = serving.Listen.parse(settings.listen)
     app = application(hub)
     rendering.warm_up()
+    serving.allow_many_connections()
     listener = listen.bind()
     url = settings.public_url or listen.url(listener, tls=tls is not None)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import resource
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ from plural_runner.results.folder import JobFolder, JobStatus, in_plan_order
 from plural_runner.results.writer import JobWriter, RecordError
 from plural_runner.runtime import providers
 from plural_runner.runtime.interface import Workers
+from plural_runner.serving import allow_many_connections
 
 # Trials whose episode is over may wait for their Verifiers, up to this many for each slot.
 _UNSCORED_PER_SLOT = 8
@@ -181,12 +181,3 @@ async def _together(parts: list[_Part], *, beside: list[_Part]) -> None:
         while isinstance(first, BaseExceptionGroup):
             first = first.exceptions[0]
         raise first from None
-
-
-def allow_many_connections() -> None:
-    """Each open episode takes a connection or two, and the usual soft limit is 1,024 files."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 1 << 20)
-    if soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
