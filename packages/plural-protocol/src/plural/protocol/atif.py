@@ -235,6 +235,15 @@ def _check_time(text: str | None, field: str) -> None:
 
 def error_of(part: Step | Result) -> str | None:
     """Say why a model call or a tool failed, which ATIF has no field for."""
-    ours = (part.extra or {}).get("plural")
-    error = ours.get("error") if isinstance(ours, dict) else None
+    error = _ours(part, "error")
     return error if isinstance(error, str) else None
+
+
+def ran(call: ToolCall) -> bool:
+    """A call marked as not known to have run may account for an action, but claims none."""
+    return _ours(call, "executed") is not False
+
+
+def _ours(part: Step | ToolCall | Result, name: str) -> Any:
+    ours = (part.extra or {}).get("plural")
+    return ours.get(name) if isinstance(ours, dict) else None

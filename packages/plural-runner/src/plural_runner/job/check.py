@@ -112,7 +112,7 @@ async def _patiently(client: ServiceClient, headers: dict[str, str]) -> StartRep
 
 
 def _is_a_verdict(reply: StartReply | None) -> bool:
-    return reply is not None and reply.status < 500 and reply.status not in (408, 429)
+    return reply is not None and not reply.passing
 
 
 async def _is_up(client: ServiceClient) -> bool:

@@ -19,6 +19,11 @@ class StartReply(NamedTuple):
     def accepted(self) -> bool:
         return 200 <= self.status < 300
 
+    @property
+    def passing(self) -> bool:
+        """It says nothing of the request itself, which is worth another try."""
+        return self.status >= 500 or self.status in (408, 429)
+
 
 class NotAcceptedError(Exception):
     """The Agent didn't take the request.
@@ -68,7 +73,7 @@ def not_accepted(reply: StartReply, *, url: str, secret: str) -> NotAcceptedErro
     if status == 429:
         wait = seconds_until(reply.retry_after)
         return NotAcceptedError(f"{answered}.", passing=True, for_all=False, busy_seconds=wait)
-    if status >= 500 or status == 408:
+    if reply.passing:
         return NotAcceptedError(f"{answered}. Check the service's log.", passing=True, for_all=True)
     if 300 <= status < 400:
         target = refusal_reason((reply.location or "elsewhere").encode(errors="replace"))

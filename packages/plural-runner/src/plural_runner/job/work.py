@@ -1,9 +1,7 @@
 """Decide what a Job still has to do, from its plan and what its folder already holds."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from importlib.metadata import version
 
 from attrs import Factory, define, evolve
@@ -20,6 +18,7 @@ from plural_runner.results.records import (
     JobRecord,
     Trial,
     TrialRecord,
+    new_job_id,
     timestamp,
 )
 
@@ -34,10 +33,8 @@ def new_record(
     options: Options,
 ) -> JobRecord:
     now = time.time()
-    # Ids sort by time: the milliseconds come first in the suffix.
-    suffix = f"{int(now % 1 * 1000):03d}{os.urandom(2).hex()}"
     return JobRecord(
-        job_id=f"{datetime.fromtimestamp(now, UTC):%Y%m%d-%H%M%S}-{suffix}",
+        job_id=new_job_id(now),
         created_at=timestamp(now),
         plural_version=version("plural-runner"),
         kind="benchmark" if isinstance(exam.source, Benchmark) else "task",

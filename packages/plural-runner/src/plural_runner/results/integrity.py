@@ -60,7 +60,7 @@ class Comparison:
         calls = [call for step in self._steps for call in step.tool_calls or ()]
         traced = Counter(action_called(call, observed.offered) for call in calls)
         # A name with an MCP prefix claims nothing, since the server may be the agent's own.
-        claimed = Counter(call.function_name for call in filter(ran, calls))
+        claimed = Counter(call.function_name for call in filter(atif.ran, calls))
         seen = Counter(action.name for action in observed.actions)
         carried_out = Counter(action.name for action in observed.actions if not action.refused)
         gap = self._why_partial() or self._why_subagents_unseen()
@@ -134,12 +134,6 @@ class Comparison:
 
     def _skip(self, code: str, reason: str) -> None:
         self.not_checked.append(Finding(code, f"Not checked: {reason}."))
-
-
-def ran(call: atif.ToolCall) -> bool:
-    """A call marked as not known to have run may account for an action, but claims none."""
-    ours = (call.extra or {}).get("plural")
-    return not (isinstance(ours, dict) and ours.get("executed") is False)
 
 
 def action_called(call: atif.ToolCall, offered: Collection[str]) -> str:

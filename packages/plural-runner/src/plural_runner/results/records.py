@@ -1,5 +1,6 @@
 """What a Job folder stores. Any change but a new optional field needs a new `FORMAT`."""
 
+import os
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -14,6 +15,16 @@ Status = Literal["completed", "agent_failure", "error"]
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def new_job_id(now: float) -> str:
+    """Ids sort by time: the milliseconds come first in the suffix."""
+    suffix = f"{int(now % 1 * 1000):03d}{os.urandom(2).hex()}"
+    return f"{datetime.fromtimestamp(now, UTC):%Y%m%d-%H%M%S}-{suffix}"
+
+
+def _time_in(job_id: str) -> float:
+    return datetime.strptime(f"{job_id[:19]}Z", "%Y%m%d-%H%M%S-%f%z").timestamp()
 
 
 @frozen(kw_only=True)
@@ -70,10 +81,7 @@ class JobRecord:
     @property
     def ran_at(self) -> str:
         """When that Job began, as its id spells it."""
-        if not self.rescored_from:
-            return self.created_at
-        began = datetime.strptime(f"{self.ran_as[:19]}Z", "%Y%m%d-%H%M%S-%f%z")
-        return timestamp(began.timestamp())
+        return timestamp(_time_in(self.ran_as)) if self.rescored_from else self.created_at
 
     @property
     def trial_count(self) -> int:

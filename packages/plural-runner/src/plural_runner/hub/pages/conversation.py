@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from plural.protocol import atif, jsontext
 from plural_runner.hub.pages.rendering import Pager
 from plural_runner.results.detail import StoredTrial
-from plural_runner.results.integrity import action_called, ran
+from plural_runner.results.integrity import action_called
 from plural_runner.results.records import Finding, TrialRecord
 
 STEPS = 100
@@ -89,7 +89,7 @@ class Disagreements:
             for row, turn in enumerate(self._turns)
             for call in turn.step.tool_calls or ()
             if action_called(call, [finding.action or ""]) == finding.action
-            and ran(call)
+            and atif.ran(call)
             and not turn.step.is_copied_context
         ]
 
